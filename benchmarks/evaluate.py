@@ -9,7 +9,7 @@ import asyncio
 import re
 import sys
 import time
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from statistics import mean
 
@@ -116,7 +116,18 @@ def submitted(lab, script, each):
 def asker(url, model):
     client = ollama.Client(url, trust_env=False)
     options = {"temperature": 0, "num_predict": ANSWER_TOKENS, "num_ctx": 4096}
-    return lambda prompt: client.generate(model, prompt, options=options).response
+
+    def ask(prompt):
+        """The answer up to the end of its script; a small model goes on long after that."""
+        answer = ""
+        with closing(client.generate(model, prompt, options=options, stream=True)) as pieces:
+            for piece in pieces:
+                answer += piece.response
+                if answer.count("```") >= 2:
+                    break
+        return answer
+
+    return ask
 
 
 async def run_cases(clusters, workloads, ask):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.lab.machine import APPTAINER, PYTHON
+from tests.lab.overrides import QUICK_START
 
 REAL = "/opt/lab/boot/apptainer"
 STAND_IN = "/opt/lab/stand_ins/container.py"
@@ -24,7 +25,7 @@ libraries=$(echo /usr/lib/*-linux-gnu/lib{{stdc++.so.6,dl.so.2,rt.so.1,pthread.s
 needed=$(ldd $programs $libraries usr/lib/{PYTHON}/lib-dynload/*.so | grep -oP '/\S+(?= \()')
 cp -L --parents $(printf '%s\n' $libraries $needed | sed 's,^/lib,/usr/lib,' | sort -u) .
 mkdir -p usr/lib/python3/dist-packages
-echo /packages > usr/lib/python3/dist-packages/lab.pth
+printf '/packages\\n{QUICK_START}\\n' > usr/lib/python3/dist-packages/lab.pth
 printf '#!/bin/sh\nexec python -m torch.distributed.run "$@"\n' > usr/bin/torchrun
 chmod 755 . usr/bin/torchrun
 cp /etc/passwd /etc/group etc

@@ -7,10 +7,13 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+# A rank spends most of its short life importing, and much of that looking for garbage in vain.
+QUICK_START = "import atexit, gc; gc.set_threshold(1_000_000); atexit.register(gc.freeze)"
 EVERYWHERE = [
     "no GPUs: ranks run on the CPU over gloo",
     "CPU masks and memory limits are not enforced",
     "every module and environment holds the same PyTorch",
+    "Python collects garbage less often",
 ]
 CONTAINERS = {"singularity", "apptainer", "shifter", "podman-hpc"}
 STAND_INS = {"ibrun", "set_gpu_rank", *CONTAINERS}

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.lab.machine import HERE, PYTHON, UID
-from tests.lab.overrides import CONTAINERS, ENVIRONMENT
+from tests.lab.overrides import CONTAINERS, ENVIRONMENT, QUICK_START
 from tests.lab.pose import Module
 
 SITE = "/opt/site"
@@ -48,7 +48,7 @@ def install_pytorch(machine):
     machine.link(f"{PYTORCH}/lib/{PYTHON}", f"/usr/lib/{PYTHON}")
     machine.write(
         f"{PYTORCH}/lib/python3/dist-packages/lab.pth",
-        f"/opt/lab/packages\nimport os; os.environ.update({ENVIRONMENT!r})\n",
+        f"/opt/lab/packages\nimport os; os.environ.update({ENVIRONMENT!r})\n{QUICK_START}\n",
     )
     _fill_bin(machine, PYTORCH, "pytorch")
 
