@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -56,6 +57,8 @@ def run(options: argparse.Namespace, reporter: Reporter) -> bool:
 
 
 def main() -> None:
+    # The run is charged, and collecting takes up to half of the time that its imports do.
+    gc.set_threshold(1_000_000)
     options = parse_options()
     if options.ranks_from == "scheduler":
         os.environ.update(launcher_variables(os.environ))
