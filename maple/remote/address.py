@@ -21,6 +21,12 @@ class Address:
     # Why `maple login` cannot work, if it cannot.
     cannot_share: str | None
 
+    @property
+    def ssh_flags(self) -> list[str]:
+        """The user and port, where they override the ssh config."""
+        given = (("-l", self.user), ("-p", self.port))
+        return [word for flag, value in given if value is not None for word in (flag, str(value))]
+
     def login_needed(self, cause: str) -> LoginNeeded:
         if self.cannot_share:
             return LoginNeeded(f"{cause} {self.cannot_share}")

@@ -1,16 +1,14 @@
 """Opening an SSH connection as the user's ssh config describes it, with nobody to prompt."""
 
 import asyncio
+import os
 import re
-import socket
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 import asyncssh
@@ -20,6 +18,7 @@ from maple.remote.address import Address
 from maple.remote.connection import last_words
 from maple.remote.errors import HostKeyChanged, HostKeyUnknown, Unreachable
 from maple.remote.invocation import command
+from maple.remote.proxy import proxy_line, start_proxy
 
 _MAX_JUMPS = 8
 
@@ -38,6 +37,9 @@ async def dial(
             host = re.sub(r"^.*@|:\d+$", "", parts.netloc).strip("[]")
             jump = replace(address, host=host, user=parts.username, port=parts.port)
             tunnel = await dial(jump, opened, jumps + 1, tunnel)
+    proxy = None
+    if not tunnel:
+        proxy = await asyncio.to_thread(proxy_line, address, config.get("ProxyCommand"))
     known_hosts = _KnownHosts(config)
     proxy_log = opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     try:
@@ -46,7 +48,8 @@ async def dial(
             **_destination(address),
             **await asyncio.to_thread(_credentials, config),
             tunnel=tunnel,
-            **({"proxy_command": None} if tunnel else _start_proxy(config, proxy_log, opened)),
+            **({"proxy_command": None} if tunnel else {}),
+            sock=start_proxy(proxy, proxy_log, opened) if proxy else None,
             known_hosts=known_hosts,
             password_auth=False,
             kbdint_auth=False,
@@ -120,7 +123,15 @@ def _credentials(config: Any) -> dict[str, Any]:
         "client_keys": [path for path in named if _is_open_key(path)],
         "client_certs": _existing(config.get("CertificateFile", ())),
         "agent_identities": named if config.get("IdentitiesOnly") else None,
+        "agent_path": _agent_path(config.get("IdentityAgent", "SSH_AUTH_SOCK")),
     }
+
+
+def _agent_path(setting: str | None) -> str | None:
+    """To OpenSSH, `SSH_AUTH_SOCK` and `$NAME` name variables. asyncssh takes them for paths."""
+    if setting and (setting == "SSH_AUTH_SOCK" or setting.startswith("$")):
+        return os.environ.get(setting.removeprefix("$"))
+    return setting
 
 
 def _is_open_key(path: str) -> bool:
@@ -133,25 +144,6 @@ def _is_open_key(path: str) -> bool:
 
 def _existing(names: Iterable[str]) -> list[str]:
     return [str(path) for name in names if (path := Path(name).expanduser()).is_file()]
-
-
-def _start_proxy(config: Any, log: IO[bytes], opened: ExitStack) -> dict[str, Any]:
-    """OpenSSH gives ProxyCommand a shell. asyncssh does not, and reads its stderr as packets."""
-    command = config.get("ProxyCommand")
-    if command is None or sys.platform == "win32":
-        return {}
-    ours, theirs = socket.socketpair()
-    with theirs:
-        proxy = subprocess.Popen(
-            ["sh", "-c", f"exec {command}"],
-            stdin=theirs.fileno(),
-            stdout=theirs.fileno(),
-            stderr=log,
-            start_new_session=True,  # Away from the terminal, it cannot prompt.
-        )
-    opened.callback(proxy.wait)
-    opened.callback(proxy.kill)
-    return {"sock": ours}
 
 
 def _explain(

@@ -105,13 +105,11 @@ def open_login(profile: Profile, settings: ConnectionSettings) -> bool:
     path = control_path(address)
     path.unlink(missing_ok=True)
     words = ["ssh", "-f", "-N", "-S", str(path), *(f"-o{option}" for option in _MASTER_OPTIONS)]
-    for flag, value in (("-F", address.ssh_config), ("-l", address.user), ("-p", address.port)):
-        if value is not None:
-            words += [flag, str(value)]
+    words += ["-F", str(address.ssh_config)] if address.ssh_config else []
     try:
         # ssh prompts on the terminal itself, so no secret passes through Maple.
         subprocess.run(
-            [*words, "--", address.host],
+            [*words, *address.ssh_flags, "--", address.host],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             timeout=_SECONDS_TO_TYPE,

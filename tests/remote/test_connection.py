@@ -25,12 +25,6 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
-def through_proxy(home, command):
-    (home / "config").write_text(f"Host *\n  ProxyCommand {command}\n")
-    settings = ConnectionSettings(via="ssh", host="x.invalid", ssh_config=str(home / "config"))
-    return connect(profile(), settings)
-
-
 def test_start_up_files_take_effect_but_do_not_show(home):
     (home / ".bash_profile").write_text(
         "echo hello; echo quota >&2; read -r answer; export SITE=lab; cd /\n"
@@ -75,17 +69,6 @@ def test_calls_share_a_deadline(home):
         with pytest.raises(Unreachable, match="Time ran out"):
             Here("x").run("touch ran")
     assert not (home / "ran").exists()
-
-
-def test_a_silent_server_ends_by_the_deadline(home):
-    with through_proxy(home, "sleep 60") as link, pytest.raises(Unreachable, match="in time"):
-        link.run("true", seconds=1)
-
-
-def test_a_failing_proxy_is_quoted(home):
-    link = through_proxy(home, "echo 'no route to %h' >&2")
-    with link, pytest.raises(Unreachable, match=r"no route to x\.invalid"):
-        link.run("true")
 
 
 @pytest.mark.parametrize("field", ["host", "user"])

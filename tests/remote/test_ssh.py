@@ -1,5 +1,6 @@
 """Both kinds of SSH connection, against the lab's OpenSSH server."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -169,16 +170,33 @@ RemoteCommand tmux
     assert whoami(configured(lab, tmp_path, lines, host="lab-inner")) == lab.user
 
 
-def test_the_agent_is_used_and_not_forwarded(lab, tmp_path, monkeypatch):
+def test_a_proxy_command_may_use_the_shell(lab, tmp_path):
+    plain = re.search(r"ProxyCommand (.*)", lab.ssh_config.read_text())[1]
+    line = f"ProxyCommand env 'NOTE=a | b' {plain} 2>{tmp_path}/%n.log"
+    assert whoami(configured(lab, tmp_path, line)) == lab.user
+    assert (tmp_path / "lab.log").exists()
+
+
+@pytest.mark.parametrize(
+    ("variable", "setting"),
+    [
+        ("SSH_AUTH_SOCK", ""),
+        ("SSH_AUTH_SOCK", "IdentityAgent SSH_AUTH_SOCK"),
+        ("WORK_AGENT", "IdentityAgent $WORK_AGENT"),
+    ],
+)
+def test_the_agent_is_used_and_not_forwarded(lab, tmp_path, monkeypatch, variable, setting):
     socket = tmp_path / "s"
-    monkeypatch.setenv("SSH_AUTH_SOCK", str(socket))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    monkeypatch.setenv(variable, str(socket))
     (tmp_path / "key.pub").write_bytes(lab.key.with_suffix(".pub").read_bytes())
-    lines = f"ForwardAgent yes\nIdentityFile {tmp_path}/key.pub"
+    lines = f"ForwardAgent yes\nIdentityFile {tmp_path}/key.pub\n{setting}"
     settings = configured(lab, tmp_path, lines, without="IdentityFile")
     with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
         try:
             eventually(socket.exists)
-            subprocess.run(["ssh-add", "-q", lab.key], check=True)
+            own_agent = os.environ | {"SSH_AUTH_SOCK": str(socket)}
+            subprocess.run(["ssh-add", "-q", lab.key], env=own_agent, check=True)
             with connect(profile(), settings) as connection:
                 assert connection.run('echo "[$SSH_AUTH_SOCK]"').stdout == "[]\n"
         finally:
