@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 ADVANCE = 700_000
 # A little more than an ordinary log needs, so that one of any size is searched in full.
-PER_BYTE = 0.022
+PER_BYTE = 0.012
+# A text is varied if it holds the words of more patterns than this.
+VARIED = 200
 
 
 @dataclass
@@ -23,14 +25,18 @@ class Budget:
         return ADVANCE + PER_BYTE * self.received_bytes - self.spent
 
     def split(self, size: int, lines: int) -> None:
-        self.spent += 0.003 * size + 0.45 * lines
+        self.spent += 0.004 * size + 0.18 * lines
+
+    def pick(self, lines: int, picked: int) -> None:
+        self.spent += 0.17 * lines + 0.5 * picked
 
     def uncolour(self, escapes: int) -> None:
         self.spent += 0.12 * escapes
 
-    def screen(self, size: int, candidates: int) -> None:
+    def screen(self, size: int, candidates: int, for_varied_text: bool) -> None:
         # The more patterns have their words in a text, the more states RE2 must build for it.
-        self.spent += size * (0.005 + (candidates / 700) ** 2)
+        passes, costly = (2, min(candidates, VARIED)) if for_varied_text else (1, candidates)
+        self.spent += size * (0.005 * passes + (costly / 700) ** 2)
 
     def compile(self, patterns: int) -> None:
         self.spent += 150 * patterns

@@ -15,7 +15,6 @@ from maple.errors import MapleError, explain, suggest
 BUILT_IN = Path(__file__).parent / "signatures"
 _MARKS = Path(__file__).parent / "marks.toml"
 _INHERITED = ("patterns", "role", "general", "gather", "detail", "fault", "source")
-
 # How a rank prefix, a timestamp or a progress bar ends.
 _MESSAGE_START = r"(?:^|\d\]:?|\d:|\d\)|>:|:\d\d\S*|[st]\]| -)[ \t]*"
 
@@ -43,6 +42,7 @@ class Catalogue(Mapping[str, Signature]):
             for pattern in patterns:
                 self._meanings.setdefault(pattern, []).append(mark)
         self._patterns = list(self._meanings)
+        self._gates: dict[bool, PatternSet] = {}
 
     def __getitem__(self, code: str) -> Signature:
         return self._signatures[code]
@@ -68,14 +68,16 @@ class Catalogue(Mapping[str, Signature]):
 
     @cached_property
     def _set(self) -> PatternSet:
-        return PatternSet(self._patterns)
+        return PatternSet(self._patterns, for_varied_text=True)
 
-    @cached_property
-    def gate(self) -> PatternSet:
+    def gate(self, for_varied_text: bool) -> PatternSet:
         """Matches whatever may matter in raw lines, which still have their rank prefixes."""
-        quiet = (["harmless"], ["warning"], ["recovery"], ["doubt"])
-        wanted = [pattern for pattern in self._patterns if self._meanings[pattern] not in quiet]
-        return PatternSet([_MESSAGE_START + p[1:] if p[0] == "^" else p for p in wanted])
+        if for_varied_text not in self._gates:
+            quiet = (["harmless"], ["warning"], ["recovery"], ["doubt"])
+            wanted = [pattern for pattern in self._patterns if self._meanings[pattern] not in quiet]
+            raw = [_MESSAGE_START + p[1:] if p[0] == "^" else p for p in wanted]
+            self._gates[for_varied_text] = PatternSet(raw, for_varied_text=for_varied_text)
+        return self._gates[for_varied_text]
 
 
 @cache

@@ -207,7 +207,11 @@ def _best(hits: list[Hit], line: Line) -> Hit | None:
             signature.local,
             signature.role not in ("symptom", "echo"),
             signature.conditions,
-            match_length(hit.pattern, line.searchable),
         )
 
-    return max(hits, key=particularity) if len(hits) > 1 else next(iter(hits), None)
+    if len(hits) > 1:
+        most = max(map(particularity, hits))
+        hits = [hit for hit in hits if particularity(hit) == most]
+    if len(hits) > 1:
+        return max(hits, key=lambda hit: match_length(hit.pattern, line.searchable))
+    return hits[0] if hits else None

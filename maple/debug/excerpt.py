@@ -16,14 +16,15 @@ _REACH = 600
 def excerpt(lines: Sequence[Line], roots: Sequence[Event], events: Sequence[Event]) -> str:
     """The root amid its own rank's lines, the other errors once each, and the log's end."""
     wanted = [root.index for root in roots]
+    shape_of = {event.index: lines[event.index].shape for event in events}
     if roots:
         wanted += [] if roots[0].frame is None else [roots[0].frame]
         wanted += _same_rank(lines, roots[0].index, 1)[:_AFTER]
         wanted += _same_rank(lines, roots[0].index, -1)[:_BEFORE]
-        firsts = {lines[e.index].shape: e.index for e in reversed(events) if e.role != "doubt"}
+        firsts = {shape_of[e.index]: e.index for e in reversed(events) if e.role != "doubt"}
         wanted += sorted(firsts.values())[:_OTHER_EVENTS]
     wanted += range(len(lines) - 1, max(-1, len(lines) - 1 - _TAIL), -1)
-    repeats = Counter(lines[event.index].shape for event in events)
+    repeats = Counter(shape_of.values())
     shown: dict[int, str] = {}
     shapes: set[str] = set()
     room = MAX_CHARACTERS

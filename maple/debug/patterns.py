@@ -6,6 +6,9 @@ from typing import Any, cast
 
 import re2
 
+# A filter's cache holds the words of this many. Text that overflows it is eight times as slow.
+_FILTER_PATTERNS = 500
+
 
 def _options() -> Any:
     options = re2.Options()
@@ -41,26 +44,43 @@ def match_length(pattern: str, text: str) -> int:
     return len(match.group()) - captured if match else 0
 
 
+def _filter(patterns: Sequence[str]) -> Any:
+    words = re2.Filter()
+    for pattern in patterns:
+        words.Add(f"(?m){pattern}", _options())
+    words.Compile()
+    return words
+
+
 class PatternSet:
     """Many patterns, of which only those whose literal words are in a text are tried on it.
 
     One automaton for them all would be linear too, but so large that varied text makes it crawl.
     """
 
-    def __init__(self, patterns: Sequence[str]) -> None:
+    def __init__(self, patterns: Sequence[str], *, for_varied_text: bool) -> None:
+        """For varied text the words are split among filters, each of which reads all of it."""
         self._patterns = patterns
-        self._filter = re2.Filter()
-        for pattern in patterns:
-            self._filter.Add(f"(?m){pattern}", _options())
-        self._filter.Compile()
+        size = _FILTER_PATTERNS if for_varied_text else len(patterns)
+        self._filters = {
+            start: _filter(patterns[start : start + size])
+            for start in range(0, len(patterns), size)
+        }
 
     def matching(self, text: str | bytes) -> list[int]:
         """The indices of the patterns that match, in no order."""
-        return self._filter.Match(text) or []
+        return self._found(text, potential=False)
 
     def candidates(self, text: bytes) -> set[int]:
         """The patterns whose literal words are in the text. It is quick on a long one."""
-        return set(self._filter.Match(text, potential=True) or ())
+        return set(self._found(text, potential=True))
+
+    def _found(self, text: str | bytes, potential: bool) -> list[int]:
+        return [
+            start + index
+            for start, part in self._filters.items()
+            for index in part.Match(text, potential) or ()
+        ]
 
     def any_of(self, indices: Set[int]) -> Callable[[bytes], object]:
         """A test of whether any of a few of the patterns matches, in one pass."""

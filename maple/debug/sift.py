@@ -1,7 +1,7 @@
 """Cutting a log of any size and encoding down to the lines that may matter, in one pass.
 
 The start and the end are kept whole. Between them, a line is kept, with its neighbours, only if
-it matches a pattern and differs from all earlier ones by more than its digits. Where that
+it matches a pattern and differs from all earlier ones by more than its numbers. Where that
 search would cost more than its budget, the log is only skimmed for fatal tracebacks.
 """
 
@@ -10,10 +10,12 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from io import BytesIO
 from itertools import chain, islice
 
-from maple.debug.budget import Budget
+from maple.debug.budget import VARIED, Budget
 from maple.debug.catalogue import Catalogue
+from maple.debug.patterns import PatternSet
 
 MAX_LINE_BYTES = 4000
 _BLOCK_BYTES = 1 << 17
@@ -23,13 +25,15 @@ _MAX_WHOLE_LINES = 8000
 _BEFORE, _AFTER = 40, 12
 _LINES_PER_PATTERN = 40
 _MAX_NEIGHBOUR_BYTES = 1 << 18
-_MAX_SHAPES = 200_000
+_MAX_SHAPE_BYTES = 1 << 25
 _MAX_TOGETHER = 60
 _UNSCREENED_BLOCKS = 15
 # The outermost frame of an exception that nothing caught.
 _TOP_FRAME = b", in <module>"
 _MAX_CRASHES, _CRASH_BYTES = 6, 24_000
 _DIGITS = b"0123456789"
+# Ranks repeat a message with their own addresses and hashes too.
+_HEX_DIGITS = _DIGITS + b"abcdef"
 COLOUR = r"\x1b\[[0-9;?]{0,30}[A-Za-z]"
 _COLOUR = re.compile(COLOUR.encode())
 _BOMS = (
@@ -65,18 +69,24 @@ class _Sieve:
         self._budget = budget
         self._any_of = lru_cache(maxsize=8)(self._compile)
         self._candidates = 0
+        self._is_varied = False
         self._unscreened = 0
         # The shapes of the top frames seen, and how much of the last traceback is still to come.
         self._crashes: set[bytes] = set()
         self._crash_bytes = 0
         self._kept_bytes = 0
-        self._shapes: set[int] = set()
+        self._shapes: set[bytes] = set()
+        self._shape_bytes = 0
         self._uses: Counter[int] = Counter()
         # The patterns that have had their share of lines.
         self._spent: set[int] = set()
         # The lines just passed over, and how many of the next are owed to the last match.
         self._passed: list[bytes] = []
         self._owed = 0
+
+    @property
+    def _gate(self) -> PatternSet:
+        return self._catalogue.gate(self._is_varied)
 
     def add_block(self, block: bytes) -> None:
         self._budget.received_bytes += len(block)
@@ -108,27 +118,34 @@ class _Sieve:
         if self._budget.left <= 0:
             self._budget.skimmed_bytes += len(block)
             self._passed, self._owed = [], 0
-        elif self._owed or self._is_worth_splitting(block):
-            self._budget.split(len(block), block.count(b"\n") + block.count(b"\r"))
-            self._add(_lines(block))
+            return
+        block = block.replace(b"\0", b"").replace(b"\r", b"\n")
+        fresh = self._fresh(block) if self._is_worth_splitting(block) else b""
+        if fresh and self._may_matter(fresh):
+            self._add(block, _lines(fresh))
+        elif self._owed:
+            self._add(block, [])
         else:
-            # Splitting a block costs more than searching it. The first line here is cut short.
-            self._passed = _lines(block[-2 * MAX_LINE_BYTES :])[1:][-_BEFORE:]
+            # Twice as many, since a line that ended in CRLF now has an empty one after it.
+            last = block.rsplit(b"\n", 2 * _BEFORE + 1)[-2 * _BEFORE - 1 :]
+            self._passed = (self._passed + _lines(b"\n".join(last)))[-_BEFORE:]
 
     def _is_worth_splitting(self, block: bytes) -> bool:
         # Where one block has matches, as with progress lines, the next ones will too.
         if self._unscreened:
             self._unscreened -= 1
             return True
-        if self._may_matter(block.replace(b"\0", b"").replace(b"\r", b"\n")):
+        if self._may_matter(block):
             self._unscreened = _UNSCREENED_BLOCKS
         return bool(self._unscreened)
 
-    def _add(self, lines: list[bytes]) -> None:
+    def _add(self, block: bytes, fresh: list[bytes]) -> None:
+        lines = _lines(block)
+        self._budget.split(len(block), len(lines))
         position = min(self._owed, len(lines))
         self._keep(lines[:position])
         self._owed -= position
-        for index in self._matches(lines):
+        for index in self._matches(lines, fresh):
             before, after = (_BEFORE, _AFTER) if self._kept_bytes < _MAX_NEIGHBOUR_BYTES else (0, 0)
             earlier = self._passed + lines[position:index]
             end = max(position, index + 1 + after)
@@ -142,35 +159,37 @@ class _Sieve:
         self._kept_bytes += size + 50 * len(lines)
         self._budget.keep(size, len(lines))
 
-    def _matches(self, lines: list[bytes]) -> Iterator[int]:
-        fresh = self._fresh(lines)
-        if not self._may_matter(b"\n".join(map(lines.__getitem__, fresh))):
-            return
-        for index in fresh:
+    def _matches(self, lines: list[bytes], fresh: list[bytes]) -> Iterator[int]:
+        for index in _first_places(lines, fresh):
             self._budget.match_line(len(lines[index]), self._candidates)
-            matching = self._catalogue.gate.matching(_COLOUR.sub(b"", lines[index]))
+            matching = self._gate.matching(_COLOUR.sub(b"", lines[index]))
             if not self._spent.issuperset(matching):
                 self._spend(matching)
                 yield index
 
-    def _fresh(self, lines: list[bytes]) -> list[int]:
-        """Where each line first stands that has a new shape."""
-        if len(self._shapes) > _MAX_SHAPES:
-            self._shapes.clear()
-        shapes = b"\n".join(lines).translate(None, _DIGITS).split(b"\n") if lines else []
-        first = dict(zip(map(hash, reversed(shapes)), range(len(lines) - 1, -1, -1), strict=True))
-        new = first.keys() - self._shapes
+    def _fresh(self, block: bytes) -> bytes:
+        """The first line of each new shape. Most blocks have none, and cost only two passes."""
+        if self._shape_bytes > _MAX_SHAPE_BYTES:
+            self._shapes, self._shape_bytes = set(), 0
+        shapes = BytesIO(block.translate(None, _HEX_DIGITS)).readlines()
+        self._budget.split(len(block), len(shapes))
+        if not (new := set(shapes) - self._shapes):
+            return b""
+        self._budget.pick(len(shapes), len(new))
         self._shapes |= new
-        return sorted(map(first.__getitem__, new))
+        self._shape_bytes += sum(map(len, new)) + 100 * len(new)
+        lines = BytesIO(block).readlines()
+        return b"".join(map(lines.__getitem__, _first_places(shapes, new)))
 
     def _may_matter(self, text: bytes) -> bool:
         """False only if no pattern matches but the spent ones."""
         if b"\x1b" in text:
             self._budget.uncolour(text.count(b"\x1b"))
             text = _COLOUR.sub(b"", text)
-        candidates = self._catalogue.gate.candidates(text)
+        candidates = self._gate.candidates(text)
         self._candidates = len(candidates)
-        self._budget.screen(len(text), len(candidates))
+        self._budget.screen(len(text), len(candidates), self._is_varied)
+        self._is_varied |= len(candidates) > VARIED
         wanted = frozenset(candidates - self._spent)
         if not 0 < len(wanted) <= _MAX_TOGETHER:
             return bool(wanted)
@@ -179,12 +198,17 @@ class _Sieve:
 
     def _compile(self, patterns: frozenset[int]) -> Callable[[bytes], object]:
         self._budget.compile(len(patterns))
-        return self._catalogue.gate.any_of(patterns)
+        return self._gate.any_of(patterns)
 
     def _spend(self, patterns: list[int]) -> None:
         share = _LINES_PER_PATTERN if self._kept_bytes < 2 * _MAX_NEIGHBOUR_BYTES else 1
         self._uses.update(patterns)
         self._spent.update(pattern for pattern in patterns if self._uses[pattern] >= share)
+
+
+def _first_places(lines: list[bytes], wanted: Iterable[bytes]) -> list[int]:
+    first = dict(zip(reversed(lines), range(len(lines) - 1, -1, -1), strict=True))
+    return sorted(set(map(first.__getitem__, wanted)))
 
 
 def _lines(block: bytes) -> list[bytes]:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from maple.debug import diagnose
 from maple.debug.budget import ADVANCE, PER_BYTE, Budget
 from maple.debug.catalogue import built_in
+from maple.debug.patterns import PatternSet
 from maple.debug.sift import MAX_LINE_BYTES, sift
 from tests.debug.large_logs import large_log
 
@@ -87,11 +88,38 @@ def test_ordinary_log_earns_more_than_its_search_costs():
     assert left(5) > left(2)
 
 
-@pytest.mark.parametrize("kind", ["known errors", "short lines"])
+def test_ranks_that_repeat_errors_with_their_own_addresses_cost_no_more_than_training():
+    chance = random.Random(0)
+    line = "n{}:7:7 [0] NCCL WARN NET/OFI Request 0x{:x} completed with error. RC: 5\n"
+    log = "".join(line.format(rank, chance.getrandbits(48)) for rank in range(40_000))
+    kept = sift(log, built_in(), budget := Budget())
+    assert len(kept) < 2 * 2**18 / 70 + 100
+    assert budget.spent < PER_BYTE * len(log) + 0.05 * ADVANCE
+
+
+def test_hundreds_of_different_errors_are_searched_in_full():
+    sift(list(large_log("known errors", 1)) * 30, built_in(), budget := Budget())
+    assert not budget.skimmed_bytes
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_the_lines_before_an_error_are_kept_across_blocks(line_end):
+    before = [b"tidying shelf %d %s" % (number, b"." * 9000) for number in range(12)]
+    before += [b"tidying cup %d" % number for number in range(4)]
+    for shift in (0, 40_000, 80_000):
+        quiet = b"all is calm" + line_end
+        middle = line_end.join([*before, ERROR.encode(), b""])
+        kept = sift([quiet * (30_000 + shift // 13), middle, quiet * 60_000], built_in())
+        shown = [line.split(" .")[0] for line in kept[: kept.index(ERROR)] if "tidying" in line]
+        assert shown[:-4] == [f"tidying shelf {number}" for number in range(12)]
+
+
+@pytest.mark.parametrize("kind", ["error words", "short lines"])
 def test_costly_log_is_skimmed_within_the_budget(kind, monkeypatch):
-    gate, searched = built_in().gate, []
-    candidates = gate.candidates
-    monkeypatch.setattr(gate, "candidates", lambda text: searched.append(text) or candidates(text))
+    candidates, searched = PatternSet.candidates, []
+    monkeypatch.setattr(
+        PatternSet, "candidates", lambda gate, text: searched.append(text) or candidates(gate, text)
+    )
     log = [*large_log(kind, 1), b"srun: error: n1: task 0: Killed\n"] * 30
     sift(log, built_in(), budget := Budget())
     assert budget.spent < 1.5 * ADVANCE + PER_BYTE * sum(map(len, log))
@@ -99,7 +127,7 @@ def test_costly_log_is_skimmed_within_the_budget(kind, monkeypatch):
 
 
 def test_skimming_keeps_the_start_a_crash_and_the_end_and_is_admitted():
-    errors = b"".join(large_log("known errors", 3)).splitlines(keepends=True)
+    errors = b"".join(large_log("error words", 4)).splitlines(keepends=True)
     errors = [line for line in errors if b"<module>" not in line]
     log = [f"{ERROR}\n".encode(), *errors, CRASH, *errors, b"the end\n"]
     kept = sift(log, built_in())
