@@ -83,34 +83,11 @@ def read_file(
     connection: Connection, path: str, *, offset: int = 0, limit: int = 1 << 20
 ) -> Excerpt | None:
     """At most `limit` bytes from `offset`, or None if there is no such file."""
-    return _excerpt(connection, path, f"tail -c +{offset + 1:d} | head -c {limit:d}")
-
-
-def tail_file(
-    connection: Connection, path: str, *, lines: int = 50, limit: int = 16_000
-) -> Excerpt | None:
-    """The last lines, within `limit` bytes, or None if there is no such file."""
-    return _excerpt(connection, path, f"tail -c {limit:d} | tail -n {lines:d}")
-
-
-def search_file(
-    connection: Connection, path: str, *texts: str, context: int = 0, limit: int = 16_000
-) -> Excerpt | None:
-    """The first lines that hold any of `texts`, in any case, numbered as by `grep -n`."""
-    wanted = [line for text in texts for line in text.splitlines() if line]
-    if not wanted:
-        raise MapleError("There is nothing to search for. Give some text.")
-    flags = " ".join(f"-e {quote(text)}" for text in wanted)
-    around = f"-C {context:d}" if context else ""
-    return _excerpt(connection, path, f"command grep -ainF {around} {flags} | head -c {limit:d}")
-
-
-def _excerpt(connection: Connection, path: str, pipeline: str) -> Excerpt | None:
-    # The first command reads the file itself, so that it can seek in a log of gigabytes.
+    # tail reads the file itself, so that it can seek in a log of gigabytes.
     script = f"""file={quote(path)}
 [ -e "$file" ] || exit {_ABSENT}
 [ -f "$file" ] || {{ echo 'it is not a plain file' >&2; exit 1; }}
-wc -c <"$file" && {{ {pipeline}; }} <"$file"
+wc -c <"$file" && tail -c +{offset + 1:d} <"$file" | head -c {limit:d}
 """
     result = _must(connection, script, f"read {path}", _ABSENT)
     if result.status == _ABSENT:

@@ -77,12 +77,6 @@ class Pbs(BatchScheduler):
         record = self._record(job.id)
         return _is(record, job) and record.get("job_state") not in _FINISHED
 
-    def output_path(self, job: Job) -> str | None:
-        if not job.as_written:
-            return job.output
-        path = self._record(job.id).get("Output_Path", "").partition(":")[2]
-        return f"{path}{job.id}.OU" if path.endswith("/") else path or None
-
     def held(self, job_id: str) -> Allocation | None:
         record = self._record(job_id)
         owner = record.get("Job_Owner", "").partition("@")[0]

@@ -69,7 +69,7 @@ def _from_openssh(address: Address) -> str:
         raise address.login_needed(
             f"Maple needs `ssh -G {address.host}` to read the ProxyCommand in {file} ({said})."
         )
-    tokens = {
+    tokens: dict[str, str] = {
         "%%": "%",
         "%h": settings["hostname"],
         "%k": settings.get("hostkeyalias", address.host),

@@ -142,10 +142,6 @@ class Scheduler(ABC):
         """Ask whether the job would be accepted; None if there is no way to. Raises Refused."""
         return None
 
-    def output_path(self, job: Job) -> str | None:
-        """Where stdout goes. For a job submitted as written, ask while it is in the queue."""
-        return job.output
-
     def nodes_down(self, job: Job) -> list[str]:
         """Those of a job's nodes that no longer answer, as far as the scheduler tells."""
         return []

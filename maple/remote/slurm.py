@@ -89,13 +89,6 @@ class Slurm(BatchScheduler):
             for row in self._queue()
         )
 
-    def output_path(self, job: Job) -> str | None:
-        if not job.as_written:
-            return job.output
-        shown = self.ask(f"command scontrol show job {quote(job.id or '0')}").stdout
-        path = re.search(r"^\s*StdOut=(.+)$", shown, re.M)
-        return path[1] if path else None
-
     def nodes_down(self, job: Job) -> list[str]:
         result = self.ask(f"""nodes=$(command sacct -nXP --jobs={quote(job.id or "0")} -o NodeList)
 [ -n "$nodes" ] && command sinfo --all --noheader --Node --nodes="$nodes" --format='%N %T'""")

@@ -35,7 +35,6 @@ _MIGRATIONS = (
             PRIMARY KEY (run, host))""",
     ),
 )
-VERSION = len(_MIGRATIONS)
 _BUSY_SECONDS = 4
 _TRIAL_BYTES = 1 << 16
 

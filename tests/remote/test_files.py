@@ -51,12 +51,7 @@ def test_parts_of_a_log(tmp_path):
     (tmp_path / "log").write_bytes(b"one\nNCCL [warn] \xff\nthree\n-e four\n")
     log = str(tmp_path / "log")
     assert files.read_file(HERE, log, offset=4, limit=4) == files.Excerpt(b"NCCL", 32)
-    assert files.tail_file(HERE, log, lines=2).text == "three\n-e four\n"
-    assert files.tail_file(HERE, log, limit=5).text == "four\n"
-    assert files.search_file(HERE, log, "[WARN]", "-e").data == b"2:NCCL [warn] \xff\n4:-e four\n"
-    assert files.search_file(HERE, log, "three", context=1).text.count("\n") == 3
-    assert files.search_file(HERE, log, "$(absent)").data == b""
-    assert files.tail_file(HERE, log + "s") is None
+    assert files.read_file(HERE, log + "s") is None
     with pytest.raises(MapleError, match="not a plain file"):
         files.read_file(HERE, str(tmp_path))
 

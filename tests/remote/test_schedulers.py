@@ -145,7 +145,6 @@ def test_a_lost_reply_is_looked_up_by_tag(lab, site, link, job_of, as_written):
     submitted = batch.submit(job)
     assert batch.submit(job) == submitted
     assert [seen.name for seen in lab.jobs()] == ["mine" if as_written else job.tag]
-    assert batch.output_path(submitted) == (f"{job.folder}/mine.log" if as_written else job.output)
     batch.cancel(submitted)
     assert ending(batch, submitted).state == "cancelled"
 

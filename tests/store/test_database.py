@@ -7,7 +7,7 @@ import pytest
 
 from maple.config import Home
 from maple.errors import MapleError
-from maple.store.database import VERSION, Database
+from maple.store.database import Database
 from maple.store.leases import lease
 from maple.store.proofs import proof_of, record_proof
 
@@ -59,7 +59,7 @@ def test_an_exception_undoes_the_transaction(database):
 
 def test_a_newer_or_damaged_file_is_refused_and_left_alone(database):
     with closing(sqlite3.connect(database.path)) as connection:
-        connection.execute(f"PRAGMA user_version = {VERSION + 1}")
+        connection.execute(f"PRAGMA user_version = {len(Database.migrations) + 1}")
     with pytest.raises(MapleError, match="Upgrade Maple"):
         record_proof(database, "local", "x", {}, "passed")
     database.path.write_text("not a database" * 100)
