@@ -137,6 +137,37 @@ def test_the_sample_scripts_and_logs_survive_being_pasted_into_a_message(name):
     assert damaged == []
 
 
+def test_an_attachment_inside_the_html_alternative_is_read():
+    mail = message(QUESTION)
+    mail.add_alternative(as_html(QUESTION), subtype="html")
+    mail.get_payload()[1].add_attachment(LOG, filename="slurm-1.out")
+    ticket = parts_of(mail)
+    assert ticket.log == LOG
+    assert ticket.question.count(QUESTION) == 1
+
+
+def test_attachments_of_one_name_are_all_kept():
+    mail = message(QUESTION)
+    for rank in range(3):
+        mail.add_attachment(f"rank {rank} failed", filename="stderr.log")
+        mail.add_attachment(json.dumps({"stage": rank}), filename="ds.json")
+    ticket = parts_of(mail)
+    assert all(f"rank {rank} failed" in ticket.log for rank in range(3))
+    assert len(ticket.files) == 3 and "0" in ticket.files["ds.json"]
+
+
+def test_a_file_too_large_to_send_is_named():
+    ticket = parts_of(message(QUESTION, **{"vocab.json": b"[]\n" * 40_000}))
+    assert (ticket.files, ticket.notes) == ({}, ["vocab.json is too large, and was not read."])
+
+
+async def test_a_fault_of_the_server_is_given_in_its_own_words(maple_home):
+    (maple_home / "config.toml").write_text("=")
+    async with mcp.Client(HelpDesk()) as client:
+        with pytest.raises(MapleError, match="not valid TOML"):
+            await enquire(client, parts_of(PLAIN), None)
+
+
 @pytest.mark.parametrize("data", [b"", b" \n", b"\x89PNG\r\n\x1a\n\0\0\0"])
 def test_what_is_no_message_is_refused(data):
     with pytest.raises(MapleError, match=r"\.eml"):

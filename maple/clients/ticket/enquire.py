@@ -114,7 +114,8 @@ class _Enquiry:
         try:
             content = (await self._client.read_resource(uri)).contents[0]
         except MCPError as error:
-            if error.code != INVALID_PARAMS:
+            # The server's own errors name the resource; those of the transport do not.
+            if error.code != INVALID_PARAMS and error.data != {"uri": uri}:
                 raise
             raise MapleError(error.message) from None
         return json.loads(content.text) if isinstance(content, TextResourceContents) else None

@@ -51,14 +51,12 @@ def _header(message: EmailMessage, name: str) -> str:
         return ""
 
 
-def _add(part: EmailMessage, mail: Mail) -> None:
-    parts = list(part.iter_parts())
-    if part.get_content_type() == "multipart/alternative":
-        # The plainest comes first.
-        del parts[1:]
-    for each in parts:
+def _add(part: EmailMessage, mail: Mail, repeats_body: bool = False) -> None:
+    # The plainest alternative comes first, but Apple Mail puts attachments inside the last.
+    has_alternatives = part.get_content_type() == "multipart/alternative"
+    for place, each in enumerate(part.iter_parts()):
         if isinstance(each, EmailMessage):
-            _add(each, mail)
+            _add(each, mail, repeats_body or (has_alternatives and place > 0))
     if part.is_multipart() or "signature" in part.get_content_subtype():
         return
     payload = part.get_payload(decode=True)
@@ -66,6 +64,8 @@ def _add(part: EmailMessage, mail: Mail) -> None:
     name = re.split(r"[\\/]", part.get_filename() or "")[-1]
     if name or part.is_attachment() or part.get_content_maintype() != "text":
         _attach(mail, name or f"unnamed {part.get_content_type()}", data)
+        return
+    if repeats_body:
         return
     text = _text(data, part.get_content_charset())
     if part.get_content_subtype() == "html":
@@ -86,8 +86,11 @@ def _attach(mail: Mail, name: str, data: bytes) -> None:
     # A log on a shared file system can hold a run of NULs, but not at its start.
     if "\0" in text[:512] or text.startswith("%PDF"):
         mail.unread.append(name)
-    else:
-        mail.attachments[f"{name}~" if name in mail.attachments else name] = text
+        return
+    while name in mail.attachments:
+        # In front, since the ending tells a config from a log.
+        name = f"~{name}"
+    mail.attachments[name] = text
 
 
 def _text(data: bytes, charset: str | None = None) -> str:

@@ -59,11 +59,14 @@ def split(mail: Mail) -> Ticket:
     script = _job_script(candidates, _texts(earlier, "script"), notes)
     if not (logs := [*logs, *_texts(newest, "log")]) and (logs := _texts(earlier, "log")[:1]):
         notes.append("The log is from a quoted, earlier message.")
+    files = {name: text for name, text in files.items() if text != script}
+    large = [name for name, text in files.items() if len(text) > _FILE_CHARACTERS]
+    notes += [f"{name} is too large, and was not read." for name in large]
     ticket = Ticket(
         question="\n".join([mail.subject, *_sentences(newest)]).strip(),
         script=script,
         log=_clipped("\n".join(logs), notes).strip("\n") or None,
-        files={n: t for n, t in files.items() if t != script and len(t) <= _FILE_CHARACTERS},
+        files={name: text for name, text in files.items() if name not in large},
         earlier="\n".join(_sentences(earlier)),
         sender=mail.sender,
         unread=mail.unread,
