@@ -1,7 +1,7 @@
 """The server, and how its errors reach a client."""
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -33,6 +33,7 @@ from maple.tools import (
     verify_on_cluster,
     write_launch_script,
 )
+from maple.workflow.workspace import Workspace
 
 GUIDANCE = """\
 A wrong script costs a day in the queue, so never write or edit one from memory.
@@ -77,7 +78,12 @@ class MapleServer(MCPServer[Any]):
 
     def __init__(self, instructions: str, tools: Iterable[common.Tool]) -> None:
         super().__init__(
-            "maple", version=__version__, instructions=instructions, log_level="WARNING"
+            "maple",
+            version=__version__,
+            instructions=instructions,
+            log_level="WARNING",
+            # The SDK would promise notices of changes, and Maple sends none.
+            subscriptions=False,
         )
         self._listing: list[Tool] | None = None
         for tool in tools:
@@ -104,12 +110,12 @@ class MapleServer(MCPServer[Any]):
         if argument := min(arguments.keys() - known.keys(), default=None):
             raise ToolError(f"{name} has no argument {argument[:60]!r}. {_hint(argument, known)}")
         load_workflows()
-        with _in_plain_words(ToolError), progress.reporting(name, arguments, context):
+        with _in_plain_words(_tool_error), progress.reporting(name, arguments, context):
             return await super().call_tool(name, arguments, context)
 
     async def read_resource(self, uri: Any, context: Any = None) -> Any:
         load_workflows()
-        with _in_plain_words(ResourceNotFoundError):
+        with _in_plain_words(_resource_error):
             return await super().read_resource(uri, context)
 
 
@@ -134,8 +140,23 @@ def _portable(tool: Tool) -> Tool:
     )
 
 
+def _tool_error(cause: MapleError) -> ToolError:
+    return ToolError(str(cause))
+
+
+def _resource_error(cause: MapleError) -> ResourceError:
+    """With a broken config or store, nobody knows whether the resource exists."""
+    from maple.store.faults import StorageError
+
+    try:
+        Workspace.current()
+    except MapleError:
+        return ResourceError(str(cause))
+    return (ResourceError if isinstance(cause, StorageError) else ResourceNotFoundError)(str(cause))
+
+
 @contextmanager
-def _in_plain_words(shown_as: type[Exception]) -> Iterator[None]:
+def _in_plain_words(shown_as: Callable[[MapleError], Exception]) -> Iterator[None]:
     """The SDK hides the text of every exception but its own."""
     try:
         yield
@@ -145,8 +166,8 @@ def _in_plain_words(shown_as: type[Exception]) -> Iterator[None]:
         cause = error.__cause__
         while cause and not isinstance(cause, MapleError):
             cause = cause.__cause__
-        if cause:
-            raise shown_as(str(cause)) from None
+        if isinstance(cause, MapleError):
+            raise shown_as(cause) from None
         raise
 
 

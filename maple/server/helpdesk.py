@@ -15,7 +15,7 @@ from typing import Any
 import anyio
 import tomlkit
 from anyio import to_process, to_thread
-from mcp.server.mcpserver.exceptions import ResourceNotFoundError, ToolError
+from mcp.server.mcpserver.exceptions import ResourceError, ToolError
 from mcp.types import CallToolResult, TextContent
 from mcp.types import Tool as ListedTool
 
@@ -163,8 +163,9 @@ class HelpDesk(MapleServer):
     async def read_resource(self, uri: Any, context: Any = None) -> Any:
         try:
             return await super().read_resource(uri, context)
-        except ResourceNotFoundError as error:
-            raise ResourceNotFoundError(_hidden(str(error), self._in_errors, str(uri))) from None
+        except ResourceError as error:
+            error.args = (_hidden(str(error), self._in_errors, str(uri)),)
+            raise
 
     def _hide_in_notes(self, result: CallToolResult, arguments: dict[str, Any]) -> None:
         """Libraries name their files in the errors that a note quotes."""

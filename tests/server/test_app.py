@@ -4,6 +4,7 @@ import sys
 import mcp
 import pytest
 from mcp.shared.exceptions import MCPError
+from mcp.types import INTERNAL_ERROR, INVALID_PARAMS
 
 from maple.server.app import create_server
 
@@ -68,6 +69,33 @@ async def test_replies_stay_small():
                 del candidate["script"]
             assert len(json.dumps(reply.structured_content) + reply.content[0].text) < 20_000
     assert len(clusters) == 15
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_no_notice_of_a_change_is_promised(mode):
+    async with mcp.Client(create_server(), mode=mode) as client:
+        offered = client.server_capabilities
+    assert not offered.resources.subscribe
+    assert not any(
+        each.list_changed for each in (offered.tools, offered.prompts, offered.resources)
+    )
+
+
+@pytest.mark.parametrize(
+    ("damaged", "uri", "code", "said"),
+    [
+        ("unread", "maple://clusters/vsta", INVALID_PARAMS, "Did you mean 'vista'"),
+        ("unread", "maple://runs/r1", INVALID_PARAMS, "There is no run"),
+        ("config.toml", "maple://clusters/vista", INTERNAL_ERROR, "not valid TOML"),
+        ("runs.sqlite", "maple://runs/r1", INTERNAL_ERROR, "is damaged"),
+    ],
+)
+async def test_only_an_absent_resource_is_called_absent(maple_home, damaged, uri, code, said):
+    (maple_home / damaged).write_text("=" * 200)
+    async with mcp.Client(create_server()) as client:
+        with pytest.raises(MCPError, match=said) as raised:
+            await client.read_resource(uri)
+    assert raised.value.code == code
 
 
 async def test_cluster_resources():
