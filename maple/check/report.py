@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 from itertools import islice
 
 from pydantic import PrivateAttr
@@ -126,7 +125,7 @@ def _check_submitted(outer: Subject, submission: Submission, disabled: set[str])
     job = read_job_script(submission.text, outer.files, outer.profile)
     # What the outer shell fills in at run time is still spelt as a variable here.
     skipped = (disabled & RULES.keys()) | {"variable-in-directive", "empty-launch-variable"}
-    job = replace(job, submission=None, source=replace(outer.script.source, text=job.source.text))
+    job = job._replace(submission=None, source=outer.script.source._replace(text=job.source.text))
     report = check_job_script(job, outer.files, guessed=outer.guessed, ignore=skipped)
     for finding in report.findings:
         finding.message = f"In line {finding.line} of the submitted job: {finding.message}"

@@ -1,7 +1,6 @@
 """What a rule is made of."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from maple.check.finding import Severity
@@ -26,18 +25,16 @@ class Hit(NamedTuple):
     edits: tuple[Edit, ...] = ()
 
 
-@dataclass(frozen=True)
-class Example:
+class Example(NamedTuple):
     script: str
     cluster: str | None = None
-    files: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = {}
 
 
 Find = Callable[[Subject], Iterable[Hit]]
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     code: str
     # The gravest that it reports.
     severity: Severity

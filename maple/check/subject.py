@@ -20,8 +20,8 @@ _READS_RANK = re.compile(r"SLURM_PROCID|PMIX?_RANK|PALS_RANKID|OMPI_COMM|mpi4py|
 _COUNT = re.compile(r"--(n|gpu|gres|map-by|include)")
 _ACTIVATES = re.compile(r"activate|conda|mamba|bashrc|bash_profile|/etc/profile|lmod|modules?/init")
 _NOT_CODE = re.compile(
-    r"""\\. | (?P<comment>(?<![^\s;])\#[^\n]*) | '[^']*+' | "(?:[^"\\]++|\\.)*+"
-      | (?<!<)<<-?[ \t]*["'\\]?(?P<end>[A-Za-z_]\w*+)["']?(?:.*?\n[ \t]*(?P=end)(?=\n|\Z)|.*)""",
+    r"""\\. | \#(?<![^\s;]\#)[^\n]* | '[^']*+' | "(?:[^"\\]++|\\.)*+"
+      | <(?<!<<)<-?[ \t]*["'\\]?(?P<end>[A-Za-z_]\w*+)["']?(?:.*?\n[ \t]*(?P=end)(?=\n|\Z)|.*)""",
     re.VERBOSE | re.DOTALL,
 )
 _LIGHTNING_OPTION = re.compile(r"(--|\+*)trainer\.(devices|num_nodes|strategy|accelerator)\b")
@@ -43,10 +43,12 @@ class Subject:
         """The text at the same positions, with comments blank and quotes and heredocs QUOTED."""
 
         def blank(match: re.Match[str]) -> str:
-            if match[0][0] == "\\":
-                return match[0]
-            filler = " " if match["comment"] else QUOTED
-            return "\n".join(filler * len(line) for line in match[0].split("\n"))
+            text = match[0]
+            if text[0] == "\\":
+                return text
+            if text[0] == "#":
+                return " " * len(text)
+            return "\n".join([QUOTED * len(line) for line in text.split("\n")])
 
         return _NOT_CODE.sub(blank, self.text)
 

@@ -1,7 +1,8 @@
 """A job that is longer than its queue allows, as several that run one after another."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
+from typing import NamedTuple
 
 from maple.clusters.placement import Cost, Placement
 from maple.job import clock, spoken
@@ -9,8 +10,7 @@ from maple.job import clock, spoken
 MAX_JOBS = 50
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(NamedTuple):
     jobs: int
     each: Placement
 

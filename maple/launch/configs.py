@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from maple.launch.launchers import Launch
 from maple.shell.files import find_file
@@ -35,8 +35,7 @@ class ConfigFile:
         return int(value) if re.fullmatch(r"[0-9]{1,9}", value) else None
 
 
-@dataclass(frozen=True)
-class Configs:
+class Configs(NamedTuple):
     """Each is None if the launch names no such file."""
 
     accelerate: ConfigFile | None = None

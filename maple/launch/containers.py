@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from maple.clusters.folders import scratch_folder
@@ -54,8 +53,7 @@ class Mount(NamedTuple):
         return join([self.source, self.target, *read_only], ":")
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(NamedTuple):
     wrapper: Wrapper
     runtime: Runtime
     image: Word | None

@@ -1,7 +1,7 @@
 """Reading a job script whole: the one entry point for checking, porting and verifying."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from maple.clusters.profile import Profile, Queue
 from maple.launch import site
@@ -20,8 +20,7 @@ from maple.shell.trace import Trace
 from maple.shell.words import Span
 
 
-@dataclass(frozen=True)
-class JobScript:
+class JobScript(NamedTuple):
     source: Source
     directives: tuple[Directive, ...]
     allocation: Allocation

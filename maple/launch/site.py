@@ -12,7 +12,7 @@ _COMMENT = re.compile(r"(?m)^# maple:((?: \w+=\S+)+)[ \t]*$")
 
 def maple_comment(text: str) -> dict[str, str]:
     """The fields of the comment that Maple leaves in its own scripts."""
-    match = _COMMENT.search(text)
+    match = _COMMENT.search(text) if "# maple:" in text else None
     return dict(pair.split("=", 1) for pair in match[1].split()) if match else {}
 
 
@@ -23,14 +23,14 @@ def recognise(
     if named := catalogue.get(maple_comment(text).get("cluster", "")):
         return named
     # What is commented out is often left over from another cluster.
-    live = re.sub(r"(?m)^[ \t]*#(?!SBATCH|PBS).*", "", text)
+    live = re.sub(r"\n[ \t]*+#(?!SBATCH|PBS).*", "\n", f"\n{text}")
     fitting = [
         each for each in catalogue.values() if allocation.scheduler in (None, each.scheduler)
     ]
     offering = [each.id for each in fitting if queue_name(allocation, each) in each.queues]
     scores = {}
     for profile in fitting:
-        marks = sum(bool(re.search(mark, live)) for mark in profile.marks.script)
+        marks = sum(_shows(mark, live) for mark in profile.marks.script)
         is_alone = offering == [profile.id]
         distinctive = is_alone and _is_distinctive(queue_name(allocation, profile) or "")
         scores[profile.id] = 2 * marks + distinctive + (marks > 0 and profile.id in offering)
@@ -83,6 +83,11 @@ def gpus_per_node(allocation: Allocation, profile: Profile | None) -> int | None
     }
     whole = not any(queue.shared for queue in queues)
     return counts.pop() if whole and len(counts) == 1 else None
+
+
+def _shows(mark: str, text: str) -> bool:
+    # A pattern that starts with a plain character is sought ten times as fast.
+    return bool(re.search(mark.removeprefix(r"\b"), text) and re.search(mark, text))
 
 
 def _selected(allocation: Allocation, directive: str) -> str | None:

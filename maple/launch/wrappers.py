@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from maple.launch.launchers import peel_no_python
 from maple.shell.directives import SLURM
@@ -79,10 +79,9 @@ _UV = Grammar(
 )
 
 
-@dataclass(frozen=True)
-class _Form:
+class _Form(NamedTuple):
     role: Role
-    grammar: Grammar = field(default_factory=Grammar)
+    grammar: Grammar = Grammar()
     # One of these must follow the name, as `exec` follows `apptainer`.
     verbs: tuple[str, ...] = ()
     # Whether one operand, such as an image or a host, comes before the command.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from maple.shell.directives import BatchSystem, Directive
 
@@ -10,8 +10,7 @@ from maple.shell.directives import BatchSystem, Directive
 _PROPAGATED = ("--account", "--chdir", "--job-name", "--qos", "--time")
 
 
-@dataclass(frozen=True)
-class Allocation:
+class Allocation(NamedTuple):
     """None means that the directives do not settle it."""
 
     scheduler: BatchSystem | None = None
@@ -37,9 +36,9 @@ class Allocation:
     workdir: str | None = None
     array: str | None = None
     # The directives in force, by canonical name.
-    directives: Mapping[str, Directive] = field(default_factory=dict)
+    directives: Mapping[str, Directive] = {}
     # The resources of the first PBS chunk, such as {"ncpus": "32", "system": "polaris"}.
-    chunk: Mapping[str, str] = field(default_factory=dict)
+    chunk: Mapping[str, str] = {}
     # The parts of a heterogeneous Slurm job; all else here describes the first that has GPUs.
     components: int = 1
 
@@ -145,8 +144,7 @@ def _slurm(given: Allocation) -> Allocation:
     gpus_per_node = gpus_per_node or share(gpus, nodes)
     gpus_per_node = gpus_per_node or times(gpus_per_task, per_node or (None if tasks else 1))
     cpus_per_task = count(value("--cpus-per-task"))
-    return replace(
-        given,
+    return given._replace(
         nodes=nodes,
         nodes_stated=stated,
         tasks=tasks,
@@ -196,8 +194,7 @@ def _pbs(given: Allocation) -> Allocation:
     gpus_per_node = gpus_per_node or share(gpus, nodes)
     type_keys = ("gpu_type", "gpu_model", "gputype", "gpumodel")
     types = (chunk.get(key) or value(f"-l {key}") for key in type_keys)
-    return replace(
-        given,
+    return given._replace(
         nodes=nodes,
         nodes_stated=bool(request and nodes),
         tasks=times(nodes, per_node),

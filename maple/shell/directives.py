@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from maple.errors import MapleError
 from maple.shell.options import Grammar, aliases, names
@@ -66,8 +65,7 @@ _TOKENS = {
 _QUOTING = re.compile(r"""\\([ #"'\\])|"([^"]*)"?|'([^']*)'?""")
 
 
-@dataclass(frozen=True)
-class Directive:
+class Directive(NamedTuple):
     """One option. A line may hold several, and so may one `-l`."""
 
     scheduler: BatchSystem
@@ -143,7 +141,7 @@ def _mark_superseded(found: list[Directive]) -> tuple[Directive, ...]:
             key = directive.component, directive.name
             reason = "overridden" if key in seen else None
             seen.add(key)
-        marked.append(replace(directive, ignored=reason) if reason else directive)
+        marked.append(directive._replace(ignored=reason) if reason else directive)
     return tuple(reversed(marked))
 
 

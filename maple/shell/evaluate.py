@@ -13,7 +13,7 @@ from maple.shell.parameters import matches
 from maple.shell.predefined import Surroundings
 from maple.shell.source import too_deep
 from maple.shell.state import merge, unknown
-from maple.shell.statements import describe, link_files
+from maple.shell.statements import describe, locate
 from maple.shell.syntax import Node, parse
 from maple.shell.trace import Loop, Trace
 from maple.shell.words import Code, FileCode, Kind, Word, join
@@ -43,21 +43,20 @@ class _Evaluator(Machine):
     _depth = 0
 
     def run_script(self, code: FileCode) -> None:
-        tree, functions = parse(code.text), set[str]()
-        self.trace.syntax_errors += [code.span(at, at + 1) for at in tree.errors]
-        self.trace.statements = [
-            describe(code, index, node, functions) for index, node in enumerate(tree.statements)
-        ]
+        tree, trace = parse(code.text), self.trace
+        trace.syntax_errors += [code.span(at, at + 1) for at in tree.errors]
+        statements = [locate(code, index, node) for index, node in enumerate(tree.statements)]
+        trace.spans = [statement.span for statement in statements]
+        trace.describe = partial(describe, code.text, statements, tree.statements, trace.commands)
         if shebang := re.match(r"#!.*?sh\b(.*)", code.text):
             set_options(self.shell.options, [Word.of(flag) for flag in shebang[1].split()])
         try:
-            for statement, node in zip(self.trace.statements, tree.statements, strict=True):
+            for statement, node in zip(statements, tree.statements, strict=True):
                 self.statement = statement
                 if not self.shell.leaving:
                     self.run_node(code, node)
         except Exhausted:
-            self.trace.truncated = True
-        link_files(self.trace)
+            trace.truncated = True
 
     def run_code(self, code: Code) -> Status:
         if self._depth >= _MAX_CODE_DEPTH:

@@ -27,10 +27,15 @@ _BRACED = re.compile(
     r"\$\{([#!](?!\}))?([A-Za-z_][A-Za-z0-9_]*|[0-9]{1,4}|[@*#?$!])(?:\[([^\]]*)\])?"
     r"(:?[-=+?]|##?|%%?|//?|\^\^?|,,?|:)?"
 )
-_PLAIN_QUOTATION = re.compile(r'"[^"\\`$]++"')
 _FIELD = re.compile(r"\S+")
 _BLANK = re.compile(r"\s")
 _PLAIN_WORD = re.compile(r"[\w./=:,+@%-]+")
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
+_FLAT_PIECE = re.compile(rf'\$({_NAME})|\$\{{({_NAME})\}}|[^"$]+')
+_VARIABLE = rf"\$(?:{_NAME}|\{{{_NAME}\}})"
+_QUOTATION = rf'"(?:[^"\\`$]++|{_VARIABLE})*+"'
+_FLAT_WORD = re.compile(rf"(?:[\w./=:,+@%-]++|{_VARIABLE}|{_QUOTATION})++")
+_ONE_FIELD = re.compile(rf"(?:[\w./=:,+@%-]++|{_QUOTATION})++")
 _PLAIN_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
 _UNSET = (Kind.EXTERNAL, Kind.UNEXPORTED, Kind.ARGUMENT, Kind.ARGUMENTS)
 _SURVIVES_TRIMMING = (Kind.HOST, Kind.THIS_HOST, Kind.JOB_ID)
@@ -42,11 +47,10 @@ class Expander:
 
     def fields(self, start: int, end: int) -> list[Word]:
         """The arguments that one shell word becomes."""
-        code = self._code
         if _PLAIN_WORD.fullmatch(self._text, start, end):
-            parts = code.slice(start, end)
-            span = parts[0].span if code.is_file else code.span_of(parts)
-            return [Word(tuple(parts), span, code.is_file)]
+            return [self._code.plain_word(start, end)]
+        if _ONE_FIELD.fullmatch(self._text, start, end):
+            return [self.word(start, end)]
         groups: list[list[Part]] = [[]]
         for piece in self._pieces(start, end, "bare"):
             if piece is None:
@@ -73,8 +77,12 @@ class Expander:
     def word(self, start: int, end: int, quoting: Quoting = "bare") -> Word:
         """One value, as on the right of an assignment."""
         if quoting == "bare" and _PLAIN_WORD.fullmatch(self._text, start, end):
-            return self.fields(start, end)[0]
-        parts = [piece[0] if piece else Part(" ") for piece in self._pieces(start, end, quoting)]
+            return self._code.plain_word(start, end)
+        if quoting == "bare" and _FLAT_WORD.fullmatch(self._text, start, end):
+            parts = self._flat(start, end)
+        else:
+            pieces = self._pieces(start, end, quoting)
+            parts = [piece[0] if piece else Part(" ") for piece in pieces]
         exact = self._code.is_file and quoting == "bare"
         return Word(_without_blanks(parts), self._code.span(start, end), exact)
 
@@ -92,6 +100,18 @@ class Expander:
             self._machine.write(name, unknown(name) if number is None else (Word.of(number),))
 
         return calculate(expression.shape, read, write), inputs
+
+    def _flat(self, start: int, end: int) -> list[Part]:
+        """As `_pieces`, for the usual word: plain text and variables, perhaps in double quotes."""
+        parts: list[Part] = []
+        for found in _FLAT_PIECE.finditer(self._text, start, end):
+            if name := found[1] or found[2]:
+                for word in self._values(name, None, *found.span()):
+                    parts += word.parts
+            else:
+                parts += self._code.slice(*found.span())
+            self._machine.spend(1)
+        return parts
 
     def _pieces(self, start: int, end: int, quoting: Quoting) -> list[Piece]:
         pieces: list[Piece] = []
@@ -125,9 +145,6 @@ class Expander:
             return braced.end()
         if first == '"' and quoting == "double":
             return at + 1
-        if first == '"' and (plain := _PLAIN_QUOTATION.match(text, at, end)):
-            pieces += self._literal(at + 1, plain.end() - 1)
-            return plain.end()
         if short := _SHORT.match(text, at, end):
             pieces += _spread(self._values(short[1], None, *short.span()), quoting, short[1])
             return short.end()
@@ -193,6 +210,8 @@ class Expander:
         return Word((Part(self._code.written(at, stop), source.kind, span, via, source.in_task),))
 
     def _lookup(self, name: str) -> Value | None:
+        if name.isidentifier():
+            return self._machine.read(name)
         arguments = self._machine.shell.arguments
         if name in ("@", "*"):
             return (Word.of(f"${name}", Kind.ARGUMENTS),) if arguments is None else arguments[1:]
@@ -202,7 +221,7 @@ class Expander:
             return arguments[int(name) : int(name) + 1]
         if name == "#" and arguments and not join(arguments).find(Kind.ARGUMENTS):
             return (Word.of(len(arguments) - 1),)
-        return self._machine.read(name) if name.isidentifier() else unknown(name)
+        return unknown(name)
 
     def _values(self, name: str, index: int | str | None, at: int, stop: int) -> list[Word]:
         """A variable's value: one word, or all of them if `index` is "@"."""
@@ -317,14 +336,7 @@ class Expander:
 
 
 def _passed_through(word: Word, use: Use) -> Word:
-    return Word(
-        tuple(
-            [
-                Part(text, kind, span or use.span, (*via[-15:], use), in_task, assumed, host)
-                for text, kind, span, via, in_task, assumed, host in word.parts
-            ]
-        )
-    )
+    return Word(tuple([part.passed_through(use) for part in word.parts]))
 
 
 def _loose(uses: Iterable[Use]) -> tuple[Use, ...]:

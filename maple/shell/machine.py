@@ -72,7 +72,7 @@ class Machine(ABC):
         return None if word is None else (word,)
 
     def write(self, name: str, value: Value, span: Span | None = None) -> None:
-        size = sum(len(part.text) + 16 for word in value for part in word.parts)
+        size = sum([len(part.text) + 16 for word in value for part in word.parts])
         self.spend(1 + size // 256)
         self.shell.variables[name] = value = value if size < _MAX_VALUE else unknown(name)
         self.statement.defines.variables.add(name)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from maple.shell.words import HOLE, Kind, Word
 
@@ -11,8 +11,7 @@ _PROGRAM = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     # The long spelling, whichever was written: `--nodes` for `-N`.
     name: str
     value: Word | None
@@ -20,8 +19,7 @@ class Option:
     words: tuple[Word, ...]
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     all: tuple[Option, ...] = ()
     # Words among the options that cannot be known, and so may hold further options.
     unknown: tuple[Word, ...] = ()
@@ -46,13 +44,12 @@ class Options:
         return word.number if word else None
 
 
-@dataclass(frozen=True)
-class Grammar:
+class Grammar(NamedTuple):
     """One of `switches` and `valued` lists its options; every other option is of the other sort."""
 
     switches: frozenset[str] | None = None
     valued: frozenset[str] = frozenset()
-    aliases: Mapping[str, str] = field(default_factory=dict)
+    aliases: Mapping[str, str] = {}
     # Options that take a name and then a value, as Open MPI's `--mca` does.
     pairs: frozenset[str] = frozenset()
     # Whether `-N2` means `-N 2`; if not, `-ppn` means `--ppn`.

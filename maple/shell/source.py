@@ -1,7 +1,7 @@
 """Turning what a user pasted into the text of a script."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from maple.errors import MapleError
 from maple.shell.pasted import COLOUR, without_indent
@@ -36,8 +36,7 @@ _CLOSING = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """A script with Unix line ends. Every span and line number refers to `text`."""
 
     text: str
@@ -52,6 +51,7 @@ def normalise(text: str) -> Source:
     script, prose = _separate(checked(text))
     if not script.strip():
         raise MapleError("The script is empty. Pass the text of a job script.")
+    script = _with_whole_directives(script)
     return Source(script, prose, had_crlf="\r" in text, had_bom="\ufeff" in text)
 
 
@@ -89,6 +89,20 @@ def too_deep() -> MapleError:
         f"The script nests more than {MAX_NESTING} levels deep, which is past what Maple reads. "
         "Pass a flatter script."
     )
+
+
+def _with_whole_directives(script: str) -> str:
+    """qsub continues a #PBS line after a backslash. Later lines keep their numbers here."""
+
+    def joined(match: re.Match[str]) -> str:
+        return re.sub(r"\\[ \t]*+\n", "", match[0]) + "\n" * match[0].count("\n")
+
+    if "#PBS" not in script:
+        return script
+    line = r"[ \t]*+#PBS[ \t](?:[^\\\n]++|\\[ \t]*+\n|\\)*+"
+    header = re.match(rf"(?:{line}\n?|[ \t]*+(?:#.*+)?\n)*+", script)
+    end = header.end() if header else 0
+    return re.sub(rf"(?m)^{line}", joined, script[:end]) + script[end:]
 
 
 def _is_binary(text: str) -> bool:

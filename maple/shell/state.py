@@ -1,7 +1,7 @@
 """The variables, functions and options of one shell."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 from maple.shell.syntax import Node
@@ -29,13 +29,10 @@ class Shell:
     shadowed: dict[str, Value | None] = field(default_factory=dict)
 
     def fork(self) -> "Shell":
-        return replace(
-            self,
-            variables=dict(self.variables),
-            exported=set(self.exported),
-            functions=dict(self.functions),
-            options=set(self.options),
-        )
+        return Shell(
+            self.variables.copy(), self.exported.copy(), self.functions.copy(), self.arguments,
+            self.options.copy(), self.hidden, self.folder, self.leaving, self.shadowed,
+        )  # fmt: skip
 
     def environment(self) -> dict[str, Word]:
         exported = self.exported
@@ -61,10 +58,9 @@ def merge(outcomes: Sequence[Shell]) -> Shell:
     merged = going_on[0].fork()
     if len(going_on) == 1:
         return merged
-    for name in dict.fromkeys(name for shell in going_on for name in shell.variables):
+    for name in _changed_names(going_on):
         values = [shell.variables.get(name) for shell in going_on]
-        changed = [value for value in values if value is not values[0]]
-        if changed and any(_texts(value) != _texts(values[0]) for value in changed):
+        if any(_texts(value) != _texts(values[0]) for value in values if value is not values[0]):
             chosen = next((value for value in values if value), ())
             columns = zip(*(_texts(value) or [] for value in values), strict=False)
             agreed = len(list(takewhile(lambda texts: len(set(texts)) == 1, columns)))
@@ -73,6 +69,14 @@ def merge(outcomes: Sequence[Shell]) -> Shell:
         merged.exported |= shell.exported
         merged.functions = shell.functions | merged.functions
     return merged
+
+
+def _changed_names(shells: Sequence[Shell]) -> Iterable[str]:
+    first, names = shells[0].variables, list[str]()
+    for shell in shells[1:]:
+        names += [name for name, value in shell.variables.items() if first.get(name) is not value]
+        names += first.keys() - shell.variables.keys()
+    return dict.fromkeys(names)
 
 
 def assume(value: Value) -> Value:

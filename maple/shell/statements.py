@@ -6,7 +6,7 @@ from maple.shell.builtins import DECLARATIONS
 from maple.shell.commands import ASSIGNMENT
 from maple.shell.files import file_key, short_path
 from maple.shell.syntax import Node
-from maple.shell.trace import Statement, Trace
+from maple.shell.trace import Command, Statement
 from maple.shell.words import FileCode
 
 _MAX_PATH = 1024
@@ -15,18 +15,33 @@ _EXPANSION = re.compile(r"\$\{?[#!]?([A-Za-z_]\w*)")
 _ARITHMETIC = re.compile(r"\(\(((?:[^)\n]|\)(?!\))){0,400}+)")
 
 
-def describe(code: FileCode, index: int, node: Node, functions: set[str]) -> Statement:
-    """From the text alone, so that branches which evaluation skips count too."""
-    text, nodes = code.text, list(node.walk())
-    bodies = [each.heredoc.closed for inner in nodes for each in inner.redirections if each.heredoc]
-    span = code.span(node.start, max([node.end, *bodies]))
-    statement = Statement(index, span, code.span(span.end, span.end).line, node.form)
+def locate(code: FileCode, index: int, node: Node) -> Statement:
+    end = node.end
+    if "<<" in code.text[node.start : node.end]:
+        bodies = (each.heredoc for inner in node.walk() for each in inner.redirections)
+        end = max([end, *(body.closed for body in bodies if body)])
+    return Statement(index, code.span(node.start, end), code.span(end, end).line, node.form)
+
+
+def describe(
+    text: str, statements: list[Statement], nodes: list[Node], commands: list[Command]
+) -> list[Statement]:
+    """Add to the names that evaluation met those of the branches that it skipped."""
+    functions = set[str]()
+    for statement, node in zip(statements, nodes, strict=True):
+        _note_names(text, statement, node, functions)
+    _link_files(statements, commands)
+    return statements
+
+
+def _note_names(text: str, statement: Statement, node: Node, functions: set[str]) -> None:
+    span = statement.span
     source = text[span.start : span.end]
     source = _COMMENT.sub("", source) if "#" in source else source
     statement.uses.variables.update(_EXPANSION.findall(source))
     for expression in _ARITHMETIC.findall(source):
         statement.uses.variables.update(re.findall(r"[A-Za-z_]\w*", expression))
-    for inner in nodes:
+    for inner in node.walk():
         words = [text[start:end] for start, end in inner.words]
         if inner.form == "function":
             statement.defines.functions.update(words[:1])
@@ -35,7 +50,6 @@ def describe(code: FileCode, index: int, node: Node, functions: set[str]) -> Sta
             statement.defines.variables.update(words[:1])
         elif inner.form == "simple" and words:
             _note_command(statement, words, functions)
-    return statement
 
 
 def _note_command(statement: Statement, words: list[str], functions: set[str]) -> None:
@@ -48,17 +62,17 @@ def _note_command(statement: Statement, words: list[str], functions: set[str]) -
     statement.uses.functions.update(functions.intersection(named))
 
 
-def link_files(trace: Trace) -> None:
+def _link_files(statements: list[Statement], commands: list[Command]) -> None:
     """Count a file or folder that the script makes as used wherever a command names it."""
-    for command in trace.commands:
+    for command in commands:
         if command.name in ("mkdir", "touch"):
             made = [file_key(word) for word in command.words[1:] if not word.shape.startswith("-")]
-            trace.statements[command.statement].defines.files.update(made)
-    known = {name for statement in trace.statements for name in statement.defines.files}
+            statements[command.statement].defines.files.update(made)
+    known = {name for statement in statements for name in statement.defines.files}
     if not known:
         return
-    for command in trace.commands:
-        statement = trace.statements[command.statement]
+    for command in commands:
+        statement = statements[command.statement]
         outer = [word for wrapper in command.wrappers for word in wrapper.words]
         targets = [redirect.target for redirect in command.redirects]
         for word in (*outer, *command.words, *targets):

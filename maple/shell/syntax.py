@@ -19,6 +19,7 @@ Form = Literal[
 ]  # fmt: skip
 
 _TOKEN = re.compile(r"> *x*|x+")
+_ONE_COMMAND = re.compile(r" *+x[x ]*+")
 _INNER_KEYWORD = re.compile(r"then|elif|else|fi|do|done|esac")
 _SKIPPED = ("comment", "variable_name", "word", "extglob_pattern")
 
@@ -65,6 +66,10 @@ def parse(text: str) -> Tree:
     """Never refuses bad syntax, but raises MapleError if the text nests too deeply."""
     outline = Outline(text)
     masked = outline.mask()
+    if _ONE_COMMAND.fullmatch(masked) and not outline.unclosed:
+        # Such as `$(hostname)`, which needs no parser.
+        words = [each.span() for each in _TOKEN.finditer(masked)]
+        return Tree([Node("simple", words[0][0], words[-1][1], words)], [])
     root = tree_sitter.Parser(_language()).parse(f"{masked}\n".encode()).root_node
     statements = _Builder(outline, masked).sequence(root.children, 0)
     errors = [*outline.unclosed, *_errors(root), *_stray_keywords(statements, masked)]

@@ -1,7 +1,8 @@
 """What the evaluator finds: the commands that a script would run, and its statements."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from maple.shell.options import Options
@@ -101,8 +102,7 @@ class Command:
         return any(wrapper.role == "fan_out" for wrapper in self.wrappers)
 
 
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(NamedTuple):
     name: str
     value: Word
     span: Span | None
@@ -135,8 +135,7 @@ class Statement:
     exports: set[str] = field(default_factory=set)
 
 
-@dataclass(frozen=True)
-class UnreadFile:
+class UnreadFile(NamedTuple):
     name: str
     role: Literal["sourced", "script", "config"]
     line: int
@@ -146,7 +145,8 @@ class UnreadFile:
 class Trace:
     commands: list[Command] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)
-    statements: list[Statement] = field(default_factory=list)
+    # Where each top-level statement is.
+    spans: list[Span] = field(default_factory=list)
     # What the script writes, by `file_key`, as of its last write.
     written: dict[str, Word] = field(default_factory=dict)
     # The caller's files that were read, by name; spans refer to these texts.
@@ -155,3 +155,9 @@ class Trace:
     syntax_errors: list[Span] = field(default_factory=list)
     # Whether evaluation stopped at its limit, so that later commands are missing.
     truncated: bool = False
+    describe: Callable[[], list[Statement]] = list
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        """Worked out on demand, since a check needs none of their names."""
+        return self.describe()

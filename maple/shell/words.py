@@ -82,6 +82,10 @@ class Part(NamedTuple):
     def shape(self) -> str:
         return self.text if self.kind in _KNOWN else HOLE
 
+    def passed_through(self, use: Use) -> "Part":
+        text, kind, span, via, in_task, assumed, host = self
+        return _new(Part, (text, kind, span or use.span, (*via[-15:], use), in_task, assumed, host))
+
     @property
     def place(self) -> Span | None:
         """The text nearest to the command that stands for this part alone."""
@@ -258,6 +262,11 @@ class Code:
             at += 1
         return parts
 
+    def plain_word(self, start: int, end: int) -> Word:
+        """A word in which nothing is quoted or expands."""
+        parts = self.slice(start, end)
+        return Word(tuple(parts), self.span_of(parts))
+
     def written(self, start: int, end: int) -> str:
         return "".join([part.text for part in self.slice(start, end)])
 
@@ -287,9 +296,12 @@ class FileCode(Code):
     def slice(self, start: int, end: int) -> list[Part]:
         if start >= end:
             return []
-        return [
-            _new(Part, (self.text[start:end], LITERAL, self.span(start, end), (), False, False, 0))
-        ]
+        span = _new(Span, (self._file, start, end, bisect_right(self._line_ends, start) + 1))
+        return [_new(Part, (self.text[start:end], LITERAL, span, (), False, False, 0))]
+
+    def plain_word(self, start: int, end: int) -> Word:
+        (part,) = self.slice(start, end)
+        return Word((part,), part.span, True)
 
     def written(self, start: int, end: int) -> str:
         return self.text[start:end]

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import mcp
 import pytest
@@ -9,6 +8,7 @@ from maple.check.catalogue import RULES
 from maple.check.examples import ALONE, SOUND, TASK_PER_GPU, TASK_PER_NODE, slurm
 from maple.clusters.catalogue import built_in
 from maple.errors import MapleError
+from maple.launch.script import read_job_script
 from maple.server.app import create_server
 
 
@@ -40,7 +40,7 @@ def test_a_rule_is_silenced_by_a_comment_or_an_argument():
 
 
 def test_a_crashing_rule_is_an_error_and_the_others_still_run(monkeypatch):
-    monkeypatch.setitem(RULES, "idle-gpus", replace(RULES["idle-gpus"], find=lambda job: 1 / 0))
+    monkeypatch.setitem(RULES, "idle-gpus", RULES["idle-gpus"]._replace(find=lambda job: 1 / 0))
     found = graded(check_script(slurm(SOUND)))
     assert found == {"rule-crashed": "error", "no-kill-on-bad-exit": "info"}
 
@@ -84,3 +84,11 @@ async def test_the_tool_reports_findings_and_layout_within_its_size():
     assert noisy.structured_content["omitted"] > 0
     assert len(json.dumps(noisy.model_dump(mode="json"))) < 20_000
     assert empty.is_error and "empty" in empty.content[0].text
+
+
+def test_a_continued_pbs_line_is_one_directive_and_later_lines_keep_their_numbers():
+    script = "#!/bin/bash\n#PBS -l select=2:\\\nngpus=4 \\\n  -q debug\ncd <your folder>\n"
+    found = [each for each in check_script(script).findings if each.severity == "error"]
+    assert [(each.code, each.line) for each in found] == [("placeholder", 5)]
+    job = read_job_script(script, {})
+    assert (job.allocation.nodes, job.allocation.gpus_per_node, job.queue_name) == (2, 4, "debug")

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from maple.check.examples import ALONE, RANKED, SOUND, TASK_PER_GPU, TASK_PER_NODE, pbs, slurm
 from maple.check.rule import Edit, Example, Hit, rule
 from maple.check.rules.directives import PREFIXES, SCHEDULERS, written
-from maple.check.rules.text import PLACEHOLDER
+from maple.check.rules.text import has_placeholder
 from maple.check.subject import Subject
 from maple.clusters.placement import Placement
 from maple.clusters.profile import NodeType, Profile
 from maple.errors import suggest
 from maple.job import counted, spoken
 from maple.launch import site
+from maple.launch.images import VENDORS
 
 _ACCOUNT = ("--account", "-A")
 _GPU_REQUESTS = ("--gpus-per-node", "--gres", "--gpus", "--gpus-per-task", "-l select")
 _QUEUE = ("--partition", "--qos", "-q")
-_VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
 
 
 def _on(cluster: str, options: str, body: str = SOUND) -> Example:
@@ -148,7 +148,7 @@ def refused_directive(job: Subject) -> Iterator[Hit]:
 def unknown_queue(job: Subject) -> Iterator[Hit]:
     """The cluster has no such queue, or it takes no batch jobs."""
     profile, asked = _scheduled(job), job.script.queue_name
-    if not profile or not asked or "$" in asked or PLACEHOLDER.search(asked):
+    if not profile or not asked or "$" in asked or has_placeholder(asked):
         return
     line = job.directive_line(*_QUEUE)
     for name in asked.split(","):
@@ -285,7 +285,7 @@ def wrong_gpu_vendor(job: Subject) -> Iterator[Hit]:
     if len({kind.vendor for kind in kinds}) > 1 or kinds[0].vendor == "any":
         return
     node, env = kinds[0], launch.command.env
-    has = f"{profile.name} has {_VENDORS[node.vendor]} GPUs"
+    has = f"{profile.name} has {VENDORS[node.vendor]} GPUs"
     foreign = ("nccl",) if node.vendor == "intel" else ("xccl", "ccl")
     names = ("--backend", "--dist-backend", "--distributed-backend", "--ddp-backend")
     option = launch.program.option(*names)

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from maple.check.examples import ALONE, ONE_NODE, SOUND, pbs, slurm
 from maple.check.rule import Edit, Hit, rule
-from maple.check.rules.text import PASTED, PLACEHOLDER
+from maple.check.rules.text import PASTED, has_placeholder
 from maple.check.subject import QUOTED, Subject
 from maple.shell.allocation import count
 from maple.shell.directives import SLURM_LONG_OPTIONS, Directive
@@ -46,7 +46,7 @@ def _left_over(job: Subject, each: Directive) -> Iterator[Hit]:
     """Torque, which asks for `-l nodes`, takes comments. PBS Professional and OpenPBS do not."""
     if job.allocation.value("-l nodes") and not job.profile:
         return
-    if not each.name and each.value != "\\":
+    if not each.name:
         message = f"`{each.value}` belongs to no option, and qsub refuses the line."
         yield Hit(each.line, message, "Remove the space before it, or quote the whole value.")
     elif re.match(r"""["']?[ \t]+#""", job.text[each.span.end : each.line_span.end]):
@@ -149,13 +149,14 @@ def variable_in_directive(job: Subject) -> Iterator[Hit]:
         slurm(SOUND, "--image=a:b --cluster=gpu"),
         slurm(SOUND, r"--nodes=2#two --job-name=my\ job --container-id=a"),
         pbs(ALONE, "-l select=1 -v 'NOTE=run #2'"),
+        pbs(ALONE, "-l select=1 \\\n  -l walltime=1:00:00"),
     ],
 )
 def invalid_directive(job: Subject) -> Iterator[Hit]:
     """The scheduler will refuse a directive's name or value."""
     for each in job.script.directives:
         line, value = job.script.text_at(each.line_span), each.value or ""
-        if each.ignored or "$" in line or PLACEHOLDER.search(line) or PASTED.search(line):
+        if each.ignored or "$" in line or has_placeholder(line) or PASTED.search(line):
             continue
         pattern, wanted = _VALUES.get(each.name, (".*", ""))
         if not re.fullmatch(pattern, value):
@@ -221,6 +222,9 @@ def other_scheduler(job: Subject) -> Iterator[Hit]:
     vital = {part.text for each in options if each.value for part in each.value.parts}
     commands = [each for each in job.trace.commands if not each.context.conditional]
     seen: set[str] = set()
+    texts = (job.text, *job.trace.read.values())
+    if scheduler == "slurm" and not any("PBS_" in text for text in texts):
+        return
     for command in commands:
         names = {command.name, *(wrapper.name for wrapper in command.wrappers)}
         for name in sorted(names & {"srun", "scontrol"} - seen) if scheduler == "pbs" else ():

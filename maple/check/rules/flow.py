@@ -81,7 +81,7 @@ def failure_masked(job: Subject) -> Iterator[Hit]:
         return
     command = list(lineage(job.launch))[-1]
     context, later = command.context, _commands_after(job, command)
-    rest = job.text[job.trace.statements[command.statement].span.start :]
+    rest = job.text[job.trace.spans[command.statement].start :]
     if context.background or re.search(r"\$\?|PIPESTATUS", rest):
         return
     stops = command.errexit or context.tested or command.replaces_shell
@@ -135,7 +135,7 @@ def pbs_starts_at_home(job: Subject) -> Iterator[Hit]:
     if launch.command.folder or launch.program.is_module or given.keys() & {"-d", "-l wd"}:
         return
     if re.match(r"[\w.]", launch.program.entry.shape) and launch.program.entry.shape.endswith("py"):
-        start = job.text.rfind("\n", 0, job.trace.statements[0].span.start) + 1
+        start = job.text.rfind("\n", 0, job.trace.spans[0].start) + 1
         yield Hit(
             launch.command.line,
             f"PBS starts a job in your home folder, so {launch.program.entry.text} is looked for "

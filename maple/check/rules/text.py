@@ -24,9 +24,17 @@ PLACEHOLDER = re.compile(
     r"|(?<![$\w{])\{[A-Z][A-Z_]{2,30}\}|(?<![\w${])(?i:your[_-](?:account|project|alloc|partition|queue)\w*|change_?me\b))"
     r"|/path/to/[\w./-]*|\b[a-z]{0,3}(?:xxxx+|XXX+)\b"
 )
+# Each branch starts with a plain character, which makes this ten times as quick.
+_PLACEHOLDER_HINT = re.compile(
+    r"<|\{(?<!\$\{)|/path/|xxx|XXX|y(?i:our)|Y(?i:our)|c(?i:hange)|C(?i:hange)"
+)
 # How far along a line to look, so that a huge line costs no more than a long one.
 _REACH = 500
 _BASHISM = re.compile(r"(?m)\[\[ |\b\w+=\(|<<<|<\(|^[ \t]*(?:source|function) |\bpipefail\b")
+
+
+def has_placeholder(text: str) -> bool:
+    return bool(_PLACEHOLDER_HINT.search(text) and PLACEHOLDER.search(text))
 
 
 def _line_around(text: str, position: int) -> str:
@@ -46,14 +54,24 @@ def _is_unbalanced(code: str) -> bool:
     return unclosed or bool(re.search(r"""(?<!\\)["']""", code))
 
 
-def _in_code(job: Subject, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
-    """Matches in the directives in force, and in code outside quotes and comments."""
+def _in_code(
+    job: Subject, pattern: re.Pattern[str], hint: re.Pattern[str]
+) -> Iterator[re.Match[str]]:
+    """Matches in the directives in force, and in code outside quotes and comments.
+
+    Only lines with the `hint` are searched.
+    """
     ends = {
         each.line_span.start: each.span.end for each in job.script.directives if not each.ignored
     }
     for start, end in ends.items():
-        yield from pattern.finditer(job.text, start, end)
-    yield from pattern.finditer(job.code)
+        if hint.search(job.text, start, end):
+            yield from pattern.finditer(job.text, start, end)
+    code, end = job.code, 0
+    while found := hint.search(code, end):
+        start, end = code.rfind("\n", 0, found.start()) + 1, code.find("\n", found.end())
+        end = len(code) if end < 0 else end
+        yield from pattern.finditer(code, start, end)
 
 
 @rule("warning", fires=[slurm(SOUND).replace("\n", "\r\n")], silent=[slurm(SOUND)])
@@ -85,7 +103,7 @@ def pasted_character(job: Subject) -> Iterator[Hit]:
     """A typographic quote, dash or space stands where the shell needs the plain one."""
     if job.text.isascii():
         return
-    for match in _in_code(job, PASTED):
+    for match in _in_code(job, PASTED, PASTED):
         at, plain = match.start(), _PLAIN[match[0]]
         starts_word = job.text[at - 1 : at] in " \t-"
         if _only_prints(job, at) or (plain == "-" and not starts_word):
@@ -142,7 +160,7 @@ def pasted_markup(job: Subject) -> Iterator[Hit]:
 def broken_continuation(job: Subject) -> Iterator[Hit]:
     """A command ends early, and its remaining arguments run as a command of their own."""
     explained = set()
-    for match in re.finditer(r"(?m)(?<!\\)\\[ \t]+$", job.code):
+    for match in re.finditer(r"(?m)\\(?<!\\\\)[ \t]+$", job.code):
         line, commented = job.line_at(match.start()), "#" in job.text[slice(*match.span())]
         following = _line_around(job.code, match.end() + 1).strip()
         explained.add(line + 1)
@@ -173,6 +191,7 @@ def broken_continuation(job: Subject) -> Iterator[Hit]:
     fires=[
         slurm(SOUND, "--account=<project>"),
         slurm(SOUND, "--account={FILL}"),
+        slurm(SOUND, "--gres=gpu:{GPUS}"),
         f"conda activate <env name>\n{ALONE}",
     ],
     silent=[
@@ -183,13 +202,7 @@ def broken_continuation(job: Subject) -> Iterator[Hit]:
 )
 def placeholder(job: Subject) -> Iterator[Hit]:
     """A template's placeholder was never filled in."""
-    # The pattern is slow, and most scripts hold nothing that it could match.
-    lowered = job.text.lower()
-    if not any(
-        part in lowered for part in ("<", "{{", " {", "={", "your", "change", "/path/to/", "xxx")
-    ):
-        return
-    for match in _in_code(job, PLACEHOLDER):
+    for match in _in_code(job, PLACEHOLDER, _PLACEHOLDER_HINT):
         line = _line_around(job.text, match.start())
         # Outside a directive, single braces are likelier a program's own template.
         is_template = re.fullmatch(r"\{\w+\}", match[0]) and not line.startswith("#")
