@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -17,6 +17,9 @@ Backend = Literal["nccl", "xccl", "gloo"]
 Runtime = Literal["apptainer", "shifter", "podman-hpc", "pyxis"]
 # As a job's `container`, this leaves a script's own behind.
 NO_CONTAINER = "none"
+# The values that a request rules out, by field. `ANY` among them stands for all.
+Refusals = Mapping[str, tuple[str, ...]]
+ANY = "*"
 
 
 def _shaped(pattern: str, wanted: str) -> AfterValidator:
@@ -132,6 +135,7 @@ class Extraction:
     spec: JobSpec
     missing: tuple[Question, ...] = ()
     notes: tuple[str, ...] = ()
+    refused: Refusals = field(default_factory=dict)
 
 
 def clock(seconds: int) -> str:

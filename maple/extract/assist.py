@@ -4,6 +4,7 @@ The model only points at words. What they mean, and whether they count, is decid
 """
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from pydantic import create_model
@@ -47,7 +48,7 @@ def assist(
         quotes = _ask_for_quotes(text, fields, settings)
     except ModelError as error:
         note = f"The request was read without the language model. {error}"
-        return Extraction(extraction.spec, extraction.missing, (*extraction.notes, note))
+        return replace(extraction, notes=(*extraction.notes, note))
     found = {
         field: mention
         for field, quote in quotes.items()
@@ -63,7 +64,7 @@ def assist(
     if "entrypoint" in found and not extraction.spec.arguments:
         notes.append("No arguments were read for that program; if it takes any, state them.")
     spec = extraction.spec.replace(**{field: mention.value for field, mention in found.items()})
-    return Extraction(spec, extraction.missing, (*extraction.notes, *notes))
+    return replace(extraction, spec=spec, notes=(*extraction.notes, *notes))
 
 
 def _open_fields(extraction: Extraction) -> list[str]:

@@ -1,6 +1,6 @@
 """The launch recipes, and settling a job's framework, strategy and launcher."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -101,8 +101,13 @@ def launchers_for(spec: JobSpec, profile: Profile) -> list[Launcher]:
     return sorted(working, key=lambda name: (name in profile.launch.discouraged, name != favourite))
 
 
-def settle_recipe(spec: JobSpec, profile: Profile | None) -> tuple[JobSpec, list[str]]:
-    """Fill in the framework, strategy and launcher, and replace what cannot work, with notes."""
+def settle_recipe(
+    spec: JobSpec, profile: Profile | None, unwanted: Collection[str] = ()
+) -> tuple[JobSpec, list[str]]:
+    """Fill in the framework, strategy and launcher, and replace what cannot work, with notes.
+
+    An `unwanted` launcher is assumed only if no other works.
+    """
     notes = []
     settled = spec.replace(framework=spec.framework or _implied_framework(spec))
     settled = settled.replace(strategy=settled.strategy or _implied_strategy(settled))
@@ -112,7 +117,8 @@ def settle_recipe(spec: JobSpec, profile: Profile | None) -> tuple[JobSpec, list
         instead = " and ".join(f"{field} {value}" for field, value in changes.items())
         notes.append(f"That cannot work: {obstacle.because}. This job uses {instead} instead.")
     if profile and not settled.launcher:
-        settled = settled.replace(launcher=launchers_for(settled, profile)[0])
+        launcher = min(launchers_for(settled, profile), key=lambda name: name in unwanted)
+        settled = settled.replace(launcher=launcher)
     assumed = [
         f"{field} {value}"
         for field in ("framework", "strategy", "launcher")

@@ -9,12 +9,12 @@ from typing import Any
 
 from maple.clusters.catalogue import profile_files
 from maple.clusters.chain import chain_offer
-from maple.clusters.fit import Misfit, fit_job, size_problem
+from maple.clusters.fit import Misfit, size_problem
 from maple.clusters.placement import Placement
 from maple.clusters.profile import Profile
 from maple.debug.progress import roughly
 from maple.errors import MapleError
-from maple.job import Extraction, JobSpec, Question, spoken
+from maple.job import Extraction, JobSpec, Question, Refusals, spoken
 from maple.remote.connect import open_connection
 from maple.remote.deadline import deadline
 from maple.remote.errors import Refused
@@ -23,6 +23,7 @@ from maple.remote.invocation import command
 from maple.shell.source import looks_like_script
 from maple.templates.directives import directive_lines
 from maple.templates.plan import Plan
+from maple.workflow.avoid import fit_avoiding
 from maple.workflow.comparison import Comparison, Option
 from maple.workflow.complete import complete_job
 from maple.workflow.describe import describe_job, read_request
@@ -56,7 +57,11 @@ def compare_clusters(
     if unclear:
         return Comparison(missing=unclear, notes=notes)
     profiles = [workspace.catalogue.require(name) for name in clusters]
-    profiles = profiles or _candidates(named, workspace, notes)
+    if not profiles:
+        profiles = _candidates(named, workspace, notes)
+        unwanted = stated.refused.get("cluster", ())
+        if not (profiles := [each for each in profiles if each.id not in unwanted]):
+            raise MapleError("The request rules out every cluster of yours. Name those to compare.")
     profiles = list({profile.id: profile for profile in profiles}.values())
     if not spec.walltime_seconds:
         notes.append("No time was given, so each job asks for 1 h, or its queue's limit if less.")
@@ -66,7 +71,7 @@ def compare_clusters(
         notes.append(f"The account {spec.account} is used {only}; others come from your config.")
 
     def weigh(profile: Profile) -> Option:
-        return _option(_for(profile, spec, home), profile, workspace, dial)
+        return _option(_for(profile, spec, home), stated.refused, profile, workspace, dial)
 
     with ThreadPoolExecutor(len(profiles)) as pool:
         options = sorted(pool.map(weigh, profiles), key=_order)
@@ -129,11 +134,13 @@ def _for(profile: Profile, spec: JobSpec, home: str | None) -> JobSpec:
     return JobSpec(**kept, cluster=profile.id, entrypoint=spec.entrypoint or "train.py")
 
 
-def _option(spec: JobSpec, profile: Profile, workspace: Workspace, dial: bool) -> Option:
+def _option(
+    spec: JobSpec, refused: Refusals, profile: Profile, workspace: Workspace, dial: bool
+) -> Option:
     try:
-        described = complete_job(Extraction(spec), workspace)
+        described = complete_job(Extraction(spec, refused=refused), workspace)
         if (plan := described.plan) is None:
-            fit = fit_job(described.spec, profile)
+            fit = fit_avoiding(described.spec, profile, refused)
             reason = described.missing[0].question
             if isinstance(fit, Misfit):
                 reason = f"{fit.reason} The nearest is {fit.nearest}, for {fit.nearest.cost}."

@@ -7,14 +7,15 @@ from pydantic import Field, GetPydanticSchema
 from pydantic.json_schema import SkipJsonSchema
 
 from maple.clusters.chain import chain_offer
-from maple.clusters.fit import Misfit, fit_job, size_problem
+from maple.clusters.fit import Misfit, size_problem
 from maple.clusters.placement import Placement
 from maple.clusters.profile import Profile
 from maple.config import ClusterSettings
-from maple.job import Extraction, JobSpec, Question, counted
+from maple.job import ANY, Extraction, JobSpec, Question, Refusals, counted
 from maple.templates.directives import job_name
 from maple.templates.plan import Habits, Plan
 from maple.templates.recipes import Template, settle_recipe
+from maple.workflow.avoid import fit_avoiding, rules_out
 from maple.workflow.learnt import TaughtPlan, learnt_for, with_learnt_launcher
 from maple.workflow.projects.pushes import pushed_notes, pushed_workdir
 from maple.workflow.results import Described
@@ -36,32 +37,43 @@ def complete_job(
 ) -> Description:
     """Every default that is filled in is listed in the notes."""
     missing, notes = required_questions(stated, workspace), list(stated.notes)
-    spec = stated.spec
+    spec, refused = stated.spec, stated.refused
     profile = workspace.catalogue.find(spec.cluster) if spec.cluster else None
     placement = None
     if profile:
-        settings = workspace.config.for_cluster(profile.id)
+        settings = _still_wanted(workspace.config.for_cluster(profile.id), profile, refused)
         if not spec.workdir:
             spec = spec.replace(workdir=pushed_workdir(workspace, profile.id, spec.entrypoint))
             notes += pushed_notes(workspace, profile.id, spec.workdir)
         spec = _with_settings(spec.replace(cluster=profile.id), settings, notes)
+        spec = _with_wanted_runtime(spec, profile, refused)
         if not any(question.field == "nodes" for question in missing):
-            fit = fit_job(spec, profile)
+            fit = fit_avoiding(spec, profile, refused)
             if question := _question_on_fit(spec, fit):
                 missing.insert(0, question)
             elif isinstance(fit, Placement):
                 placement = fit
                 notes += [*fit.notes, *_backend_notes(spec, fit)]
-                spec = _placed(spec, fit)
-    spec, recipe_notes = settle_recipe(spec if placement else _with_implied_size(spec), profile)
-    if placement and not stated.spec.launcher:
+                # A model's name may also stand for a size of it that was ruled out.
+                spec = _placed(spec.replace(gpu_type=None) if "gpu_type" in refused else spec, fit)
+    spec, recipe_notes = settle_recipe(
+        spec if placement else _with_implied_size(spec), profile, refused.get("launcher", ())
+    )
+    if placement and not stated.spec.launcher and "launcher" not in refused:
         spec = with_learnt_launcher(spec, placement, workspace, recipe_notes)
+    if placement and placement.world_size > 1:
+        missing += _questions_on_recipe(stated, spec)
     if spec.entrypoint and not spec.job_name:
         spec = spec.replace(job_name=job_name(spec))
         recipe_notes.append(f"The job is named {spec.job_name}, after its entry point.")
     plan = (
         _plan(spec, placement, workspace, habits or Habits()) if placement and not missing else None
     )
+    if plan and plan.image and not spec.container and ANY in refused.get("container", ()):
+        notes.append(
+            f"Warning: the PyTorch of {plan.profile.name} is itself a container. "
+            "To run without one, give a conda_env."
+        )
     return Description(spec=spec, missing=missing, notes=[*notes, *recipe_notes], plan=plan)
 
 
@@ -83,6 +95,33 @@ def _on_one_machine(spec: JobSpec, profile: Profile | None) -> JobSpec:
     if profile and profile.scheduler == "none" and spec.gpus_per_node and not spec.total_gpus:
         return spec.replace(nodes=spec.nodes or 1)
     return spec
+
+
+def _still_wanted(
+    settings: ClusterSettings, profile: Profile, refused: Refusals
+) -> ClusterSettings:
+    unwanted = [
+        field
+        for field in refused.keys() & {"account", "queue", "conda_env", "venv", "container"}
+        if (value := getattr(settings, field)) and rules_out(refused, field, value, profile)
+    ]
+    return settings.model_copy(update=dict.fromkeys(unwanted)) if unwanted else settings
+
+
+def _with_wanted_runtime(spec: JobSpec, profile: Profile, refused: Refusals) -> JobSpec:
+    if spec.container and not spec.container_runtime and "container_runtime" in refused:
+        offered = (each.family for each in profile.containers.offered)
+        wanted = (name for name in offered if name not in refused["container_runtime"])
+        return spec.replace(container_runtime=next(wanted, None))
+    return spec
+
+
+def _questions_on_recipe(stated: Extraction, settled: JobSpec) -> Iterator[Question]:
+    for field in ("strategy", "launcher"):
+        value = getattr(settled, field)
+        if not getattr(stated.spec, field) and value in stated.refused.get(field, ()):
+            question = f"The request rules out {value}, the default here. Which {field} instead?"
+            yield Question(field=field, question=question)
 
 
 def _with_settings(spec: JobSpec, settings: ClusterSettings, notes: list[str]) -> JobSpec:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from maple.errors import MapleError
-from maple.job import NO_CONTAINER, Extraction, JobSpec
+from maple.job import ANY, NO_CONTAINER, Extraction, JobSpec, Refusals
 from maple.launch.script import JobScript, read_job_script
 from maple.shell.pasted import as_meant
 from maple.shell.source import checked, looks_like_script, normalise
@@ -37,7 +37,7 @@ def describe_job(
     from maple.extract.script import read_script
 
     read = read_script(text, workspace.catalogue, files or {})
-    asked = asked_around(normalise(as_meant(checked(text))[0]).prose, {}, workspace)
+    asked, _ = asked_around(normalise(as_meant(checked(text))[0]).prose, {}, workspace)
     stated = with_overrides(_as_asked(read, asked, workspace), overrides, workspace)
     if files and stated.spec.entrypoint:
         stated = _with_code(
@@ -69,14 +69,19 @@ def describe_request(
     return complete_job(stated, workspace, habits)
 
 
-def asked_around(prose: str, overrides: Mapping[str, Any], workspace: Workspace) -> dict[str, Any]:
-    """The fields that the overrides and the sentences around a script state."""
-    stated = read_request(prose, overrides, workspace).spec if prose else JobSpec.parse(overrides)
-    return {
+def asked_around(
+    prose: str, overrides: Mapping[str, Any], workspace: Workspace
+) -> tuple[dict[str, Any], Refusals]:
+    """What the overrides and the sentences around a script state, and what they rule out."""
+    read = Extraction(JobSpec.parse(overrides))
+    if prose:
+        read = read_request(prose, overrides, workspace)
+    asked = {
         name: value
-        for name, value in stated.stated().items()
+        for name, value in read.spec.stated().items()
         if name in _FROM_PROSE or name in overrides
     }
+    return asked, {name: values for name, values in read.refused.items() if name in _FROM_PROSE}
 
 
 def _as_asked(read: Extraction, asked: Mapping[str, Any], workspace: Workspace) -> Extraction:
@@ -137,10 +142,12 @@ def with_overrides(
     if answered.intersection(_ENVIRONMENT):
         spec = spec.replace(**dict.fromkeys(_ENVIRONMENT))
     spec = spec.replace(**given | {"env": spec.env | given.get("env", {})})
+    refused = {name: values for name, values in stated.refused.items() if name not in given}
     if spec.container == NO_CONTAINER:
+        refused["container"] = (ANY,)
         spec = spec.replace(container=None, container_runtime=None, mounts=[])
     missing = tuple(question for question in stated.missing if question.field not in answered)
-    return Extraction(spec, missing, stated.notes)
+    return Extraction(spec, missing, stated.notes, refused)
 
 
 def _making_room(spec: JobSpec, given: Mapping[str, Any]) -> JobSpec:

@@ -64,9 +64,10 @@ def choose_templates(
     if not query:
         return list(dict.fromkeys([default, *templates])), []
     # What the query names outright counts for more than what it resembles.
-    named = read_sentence(query, workspace.catalogue).spec
+    read = read_sentence(query, workspace.catalogue)
     for field in _RECIPE_FIELDS:
-        wanted = getattr(named, field)
+        wanted, unwanted = getattr(read.spec, field), read.refused.get(field, ())
+        templates = [one for one in templates if getattr(one, field) not in unwanted] or templates
         templates = [one for one in templates if getattr(one, field) == wanted] or templates
     return ranked(templates, query, lambda: workspace.index)
 

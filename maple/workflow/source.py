@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -39,7 +40,7 @@ def informed(
     spec = stated.spec
     code = read_source(files, spec.entrypoint, spec.arguments) if spec.entrypoint else None
     if not code:
-        return Extraction(spec, stated.missing, (*stated.notes, *_not_found(spec, files))), Habits()
+        return replace(stated, notes=(*stated.notes, *_not_found(spec, files))), Habits()
     notes = [summary(code), *_on_the_path(spec, code)]
     taken: dict[str, Any] = {}
     if code.framework and not spec.framework and _can_do(code, spec):
@@ -51,7 +52,7 @@ def informed(
     if code.strategy not in (None, "none") and is_own and not spec.strategy and not is_split:
         taken["strategy"] = code.strategy
     launcher, reason = _launcher(code, workspace.catalogue.find(spec.cluster or ""))
-    if launcher and not spec.launcher:
+    if launcher and not spec.launcher and launcher not in stated.refused.get("launcher", ()):
         taken["launcher"] = launcher
         notes.append(reason)
     if taken:
@@ -63,7 +64,7 @@ def informed(
         local_rank_option=option.text if option else None,
         configures_itself=code.strategy == spec.strategy and not code.strategy_is_default,
     )
-    return Extraction(spec, stated.missing, (*stated.notes, *notes)), habits
+    return replace(stated, spec=spec, notes=(*stated.notes, *notes)), habits
 
 
 def corrections(
@@ -180,14 +181,14 @@ def _with_entry(stated: Extraction, files: Mapping[str, str]) -> Extraction:
     if len(found) == 1 and len(texts) < _MAX_SEARCHED:
         spec = stated.spec.replace(entrypoint=JobSpec.parse({"entrypoint": found[0]}).entrypoint)
         note = f"No program was named; {found[0]} is the only one in the source that trains."
-        return Extraction(spec, stated.missing, (*stated.notes, note))
+        return replace(stated, spec=spec, notes=(*stated.notes, note))
     if not found:
         return stated
     listed = ", ".join(name[:80] for name in found[:8])
     question = Question(
         field="entrypoint", question=f"Which file does the training? These may: {listed}."
     )
-    return Extraction(stated.spec, (*stated.missing, question), stated.notes)
+    return replace(stated, missing=(*stated.missing, question))
 
 
 def _not_found(spec: JobSpec, files: Mapping[str, str]) -> Iterator[str]:

@@ -110,7 +110,6 @@ def test_ambiguity_is_a_question_that_names_it(text, field, named):
         ("inside my usual container", "give its name or path"),
         ("pip install wandb first", "Install packages"),
         ("for several days", "several days"),
-        ("not the debug queue", "may still pick debug"),
         ("logs go to logs/out.txt", "logs/out.txt"),
         ("ASC25017", "ASC25017"),
     ],
@@ -193,3 +192,55 @@ def test_any_text_gives_a_valid_extraction(text):
     assert JobSpec.parse(found.spec.stated()) == found.spec
     for question in found.missing:
         assert getattr(found.spec, question.field) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "field", "values"),
+    [
+        ("Don't use the debug queue", "queue", "debug"),
+        ("anything but debug", "queue", "debug"),
+        ("any queue but debug", "queue", "debug"),
+        ("any partition other than gpuA100x4", "queue", "gpuA100x4"),
+        ("do not put it in the debug queue", "queue", "debug"),
+        ("don't send this job to the debug queue", "queue", "debug"),
+        ("stay out of the preempt queue", "queue", "preempt"),
+        ("the debug queue is off limits", "queue", "debug"),
+        ("queue: not debug", "queue", "debug"),
+        ("avoid the debug and preempt queues", "queue", "debug,preempt"),
+        ("neither debug nor preempt", "queue", "debug,preempt"),
+        ("use a non-preemptible queue", "queue", "preempt"),
+        ("I don't want to be preempted", "queue", "preempt"),
+        ("any GPU but the A100", "gpu_type", "a100"),
+        ("exclude the A100 nodes and the A40 nodes", "gpu_type", "a100,a40"),
+        ("no A100s, V100s or A40s", "gpu_type", "a100,v100,a40"),
+        ("not the 40GB A100s", "gpu_type", "a100 40gb"),
+        ("no AMD GPUs", "gpu_type", "amd"),
+        ("any cluster but Perlmutter", "cluster", "perlmutter"),
+        ("don't charge it to account m1234", "account", "m1234"),
+        ("without a container", "container", "*"),
+    ],
+)
+def test_what_is_ruled_out_is_kept_and_not_asked_for(text, field, values):
+    found = read(text)
+    assert (found.spec.stated(), found.refused) == ({}, {field: tuple(values.split(","))})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I can't get my job on Delta",
+        "I can't get the container to run",
+        "this is not normal",
+        "no debug output",
+        "my last job was preempted",
+        "any queue but 2 nodes",
+        "not the debug queue. Actually, the debug queue",
+    ],
+)
+def test_other_negations_rule_nothing_out(text):
+    assert read(text).refused == {}
+
+
+@pytest.mark.parametrize("first", ["hours: 3", "2h30", "3 hours", "half an hour", "2:30"])
+def test_a_corrected_time_keeps_its_unit(first):
+    assert read(f"{first}, sorry, 4").spec.walltime_seconds == 4 * 3600

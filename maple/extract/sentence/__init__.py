@@ -15,6 +15,7 @@ from maple.extract.sentence.leftovers import note_leftovers
 from maple.extract.sentence.methods import read_methods
 from maple.extract.sentence.places import read_places
 from maple.extract.sentence.reading import Reading
+from maple.extract.sentence.refusals import narrow_refusals, read_refusals
 from maple.extract.sentence.resolve import resolve
 from maple.extract.sentence.sizes import read_sizes
 from maple.extract.sentence.stance import mark_stances
@@ -51,6 +52,7 @@ def _has_size(found: Extraction) -> bool:
 def _read(text: str, reading: Reading, lists_settings: bool) -> Extraction:
     tokenise(lift_commands(text, reading.notes, lists_settings), reading)
     for read in (
+        read_refusals,
         read_labels,
         read_unlabelled_accounts,
         read_methods,
@@ -60,5 +62,6 @@ def _read(text: str, reading: Reading, lists_settings: bool) -> Extraction:
     ):
         read(reading)
     mark_stances(reading)
+    narrow_refusals(reading)
     note_leftovers(reading)
     return resolve(reading)

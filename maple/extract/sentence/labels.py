@@ -14,7 +14,10 @@ _FILE_TYPES = (".yaml", ".yml", ".json", ".txt", ".toml", ".csv", ".pt", ".log",
 _DATA = words("data dataset datasets checkpoints checkpoint output outputs logs results weights")
 _NOT_CHARGED = words("wandb mlflow comet github gitlab huggingface user login")
 _REGISTRIES = ("docker://", "nvcr.io/", "nvcr.io#", "docker.io/", "ghcr.io/", "quay.io/")
-_NO_QUEUE = words("long slow short fast fastest shortest right best default cheapest usual")
+_NO_QUEUE = words(
+    "long slow short fast fastest shortest right best default cheapest usual any whichever "
+    "whatever other another"
+)
 
 
 def read_labels(reading: Reading) -> None:
@@ -184,7 +187,7 @@ def _read_queue(reading: Reading, label: int) -> None:
     tokens, queues = reading.tokens, reading.vocabulary.queues
     at, assigned = _value_position(reading, label)
     after, before = tokens[at], tokens[label - 1]
-    follows = not after.used and after.kind not in BREAKS
+    follows = not after.used and after.kind not in BREAKS | {"not"}
     precedes = not before.used and not assigned
     if precedes and before.text.lower() in queues and not (follows and after.key in queues):
         reading.add("queue", before.text, label - 1, label + 1, PLACED)

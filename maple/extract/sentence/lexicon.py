@@ -102,6 +102,8 @@ _ENTRIES = {
     "not": "not, no, without, never, avoid, instead of, rather than, don't, dont, except, nor, "
     "neither, can't, cannot, won't, skip, forget, no longer, as opposed to, anything but, "
     "anywhere but, drop, dropped, ditched, abandoned, gave up on, stopped using, away from, "
+    "everything but, anything besides, everything besides, apart from, aside from, exclude, "
+    "excluding, avoiding, stay off, keep off, stay out of, keep it out of, steer clear of, "
     "other than, shouldn't, isn't, doesn't, ignore, w / o, "
     "than, aren't, haven't, too big for, too large for, too much for, too slow on",
     "past": "used to, previously, formerly, originally, ran, was, were, currently, worked, works, "

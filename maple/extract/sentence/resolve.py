@@ -6,6 +6,7 @@ from maple.errors import MapleError
 from maple.extract.sentence.choice import Choices, listed, spelt
 from maple.extract.sentence.lexicon import words
 from maple.extract.sentence.reading import HINTED, LABELLED, PLACED, Reading
+from maple.extract.sentence.refusals import refused_values
 from maple.extract.sentence.shape import settle_shape
 from maple.extract.sentence.vocabulary import squash
 from maple.job import Extraction, JobSpec
@@ -41,7 +42,6 @@ def resolve(reading: Reading) -> Extraction:
             choices.note(f"Left the {spelt(name)} open: the request says {listed(rivals)}.")
         elif name not in choices.fields and (past := choices.standing(name, "past")):
             choices.note(f"Did not keep the earlier run's {spelt(name)}, {listed(past)}.")
-    _note_refused_hardware(choices)
     _settle_framework(choices)
     settle_shape(choices)
     _narrow_gpu_type(choices)
@@ -51,15 +51,9 @@ def resolve(reading: Reading) -> Extraction:
     notes = list(dict.fromkeys(reading.notes))
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more notes are left out."]
-    return Extraction(spec, tuple(choices.questions.values()), tuple(notes))
-
-
-def _note_refused_hardware(choices: Choices) -> None:
-    """A spec can name a queue or a GPU but cannot rule one out."""
-    for name in ("queue", "gpu_type"):
-        refused = [m for m in choices.mentions[name] if m.stance == "refused"]
-        if refused and name not in choices.fields:
-            choices.note(f"Maple may still pick {listed(refused)}: name the {spelt(name)} to use.")
+    return Extraction(
+        spec, tuple(choices.questions.values()), tuple(notes), refused_values(choices)
+    )
 
 
 def _settle_cluster(choices: Choices) -> None:

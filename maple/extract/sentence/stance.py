@@ -10,6 +10,17 @@ _TRANSPARENT = words(
     "the article hedge want use using used on to with in at run running launch it need for any "
     "plain via be do longer under submit support like have access get allowed able go fit fits"
 )
+# These may too, but only after a plain "don't": "I can't get my job on X" refuses nothing.
+_PLACING = words("put send sent job ever charge bill schedule pick choose select place into land")
+# The field that "any NOUN but" excepts a value of.
+_EXCEPTED = {
+    **dict.fromkeys(words("queue partition qos"), "queue"),
+    **dict.fromkeys(
+        (*words("gpu gpus card cards node nodes"), "gpu type", "gpu model"), "gpu_type"
+    ),
+    **dict.fromkeys(words("cluster machine system site"), "cluster"),
+    **{name: name for name in ("launcher", "strategy", "framework")},
+}
 _COUNTED = words("nodes gpus gpus_per_node total_gpus ranks ranks_per_node walltime_seconds")
 _RUNNING = words("running using training on run working testing doing launching for")
 _COMMANDS = words("run use launch put do submit rerun redo repeat write set adapt")
@@ -24,6 +35,7 @@ _AGO = words("earlier before previously yesterday originally") | {"last time", "
 _FAILURES = words(
     "not won't can't cannot doesn't wouldn't never oom ooms memory fails crashes dies impossible"
 )
+_FORBIDDEN = {"off limits", "not allowed", "isn't allowed", "not permitted"}
 _MOVES = words("to onto into -> for")
 _REPORTS = words(
     "says said shows recommends suggests assumes mentions contains suggested recommended allows "
@@ -52,7 +64,7 @@ def mark_stances(reading: Reading) -> None:
     previous: Mention | None = None
     for mention in reading.mentions:
         mention.round = rounds[mention.start]
-        if _is_refused(reading, mention, previous):
+        if mention.stance == "refused" or is_refused(reading, mention, previous):
             mention.stance = "refused"
         elif _is_faulted(reading, mention):
             # A program that fails is often the very reason for the request.
@@ -143,11 +155,16 @@ def _turns_to_wish(reading: Reading, at: int) -> bool:
     return token.key in _COMMANDS and (before.kind in BREAKS or before.key in ("and", "to", "just"))
 
 
-def _is_refused(reading: Reading, mention: Mention, previous: Mention | None) -> bool:
+def is_refused(reading: Reading, mention: Mention, previous: Mention | None) -> bool:
     tokens = reading.tokens
     if previous and previous.end > mention.start:
         return previous.stance == "refused"
+    if _is_excepted(reading, mention) or _extends_refusal(reading, mention, previous):
+        return True
     lead_at = reading.skip(mention.start - 1, _TRANSPARENT, -1)
+    if tokens[lead_at].key in _PLACING and mention.field not in _COUNTED | {"entrypoint"}:
+        further = reading.skip(lead_at, _TRANSPARENT | _PLACING, -1)
+        lead_at = further if tokens[further].key in ("don't", "dont", "not", "never") else lead_at
     lead = tokens[lead_at]
     if lead.key == "over" and previous and previous.end == lead_at:
         return previous.field == mention.field
@@ -162,6 +179,29 @@ def _is_refused(reading: Reading, mention: Mention, previous: Mention | None) ->
     return lead.kind == "or" and bool(follows_refusal)
 
 
+def _is_excepted(reading: Reading, mention: Mention) -> bool:
+    """As in "any queue but debug"."""
+    at = reading.skip(mention.start - 1, ("the", "article"), -1)
+    quantifier, noun, link = (token.key for token in reading.tokens[at - 2 : at + 1])
+    is_all = quantifier in ("any", "all", "every", "whichever")
+    return link == "but" and is_all and _EXCEPTED.get(noun) == mention.field
+
+
+def _extends_refusal(reading: Reading, mention: Mention, previous: Mention | None) -> bool:
+    """As in "avoid X and Y" and "no X, Y or Z", unlike "not X, Y" and "no X and Y is fine"."""
+    if not previous or previous.stance != "refused" or previous.field != mention.field:
+        return False
+    tokens, nouns = reading.tokens, ("node", "gpu")
+    start, end = reading.skip(previous.end, nouns), reading.skip(mention.end, nouns)
+    links = [token.key for token in tokens[start : mention.start][:4] if token.kind != "the"]
+    if mention.field not in ("queue", "gpu_type", "cluster") or tokens[end].kind == "is":
+        return False
+    if links == [","]:
+        goes_on = tokens[end + (tokens[end].key == ",")]
+        return goes_on.key in ("or", "nor")
+    return links in (["and"], ["or"], [",", "or"], ["/"])
+
+
 def _is_faulted(reading: Reading, mention: Mention) -> bool:
     """As in "X is down" and "X: off"."""
     tokens = reading.tokens
@@ -171,6 +211,8 @@ def _is_faulted(reading: Reading, mention: Mention) -> bool:
         return verdict_at > mention.end and tokens[verdict_at + 1].kind not in ("name", "node")
     if verdict.key in ("no", "off", "none") and tokens[verdict_at - 1].key in (":", "="):
         return tokens[verdict_at + 1].kind in BREAKS
+    if f"{verdict.key} {tokens[verdict_at + 1].key}" in _FORBIDDEN:
+        return tokens[verdict_at + 2].key != "to"
     if verdict.key == "too":
         return tokens[verdict_at + 1].kind not in BREAKS
     return verdict.kind == "bad"
@@ -189,7 +231,9 @@ def _complains(reading: Reading, negation: int, mention: Mention) -> bool:
     between = {token.key for token in reading.tokens[negation + 1 : mention.start]}
     is_inability = reading.tokens[negation].key in ("can't", "cannot", "won't", "doesn't")
     is_limit = "more than" in between and "fit" not in between
-    return is_limit or (is_inability and mention.field == "entrypoint" and bool(between))
+    is_struggle = "get" in between and mention.field in ("container", "conda_env", "venv")
+    is_program = mention.field == "entrypoint" and bool(between)
+    return is_limit or (is_inability and (is_program or is_struggle))
 
 
 def _is_left_behind(reading: Reading, mention: Mention) -> bool:
@@ -244,6 +288,7 @@ def _read_elliptical_counts(reading: Reading) -> None:
             continue
         value = int(token.value)
         if latest.field == "walltime_seconds":
-            value *= int(tokens[latest.end - 1].value or 3600)
+            units = [t.value for t in tokens[latest.start : latest.end] if t.kind == "unit"]
+            value *= int(units[-1]) if units else 3600
         reading.add(latest.field, value, at, at + 1, latest.firmness + is_wish)
     reading.mentions.sort(key=lambda mention: (mention.start, -mention.end))

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from maple.clusters.fit import Misfit, fit_job, size_problem
+from maple.clusters.fit import Misfit, size_problem
 from maple.clusters.profile import NodeType, Profile
-from maple.job import NO_CONTAINER, JobSpec
+from maple.job import NO_CONTAINER, JobSpec, Refusals
 from maple.launch import site
 from maple.launch.containers import Container, pulled_from, pullings, read_container
 from maple.launch.images import VENDORS, Image
@@ -13,18 +13,19 @@ from maple.launch.script import JobScript
 from maple.templates.container_advice import NATIVE_OFFER
 from maple.templates.plan import Plan
 from maple.templates.pulls import IMAGE_VARIABLE, can_take, needs_converting, runtime_for
+from maple.workflow.avoid import fit_avoiding
 from maple.workflow.port.edits import Edits
 
 _OLD_PULL = "replaced: the notes say how the target gets the image"
 
 
 def with_usable_image(
-    script: JobScript, spec: JobSpec, profile: Profile, given: Mapping[str, Any]
+    script: JobScript, spec: JobSpec, profile: Profile, given: Mapping[str, Any], refused: Refusals
 ) -> tuple[JobSpec, list[str]]:
     """The job with the form of its image that the target can run, or with none if there is none."""
     if not spec.container and "container_runtime" not in given:
         return spec.replace(container_runtime=None), []
-    fit = None if size_problem(spec) else fit_job(spec, profile)
+    fit = None if size_problem(spec) else fit_avoiding(spec, profile, refused)
     is_moving = not script.profile or script.profile.id != profile.id
     if not (spec.container and fit and is_moving) or "container" in given:
         return spec, []

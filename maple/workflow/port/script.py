@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from maple.check import check_script
+from maple.clusters.profile import Profile
 from maple.errors import MapleError
 from maple.extract.script import extract_from
-from maple.job import NO_CONTAINER, Extraction, JobSpec
+from maple.job import ANY, NO_CONTAINER, Extraction, JobSpec, Refusals
 from maple.launch.script import JobScript, read_job_script
 from maple.shell.files import file_key, overlaid
 from maple.shell.pasted import as_meant
@@ -27,6 +28,7 @@ from maple.templates.launch import launch_lines
 from maple.templates.plan import Plan
 from maple.templates.program import Program
 from maple.templates.render import Rendering, assemble
+from maple.workflow.avoid import rules_out
 from maple.workflow.candidate import candidate_for
 from maple.workflow.complete import Description, complete_job
 from maple.workflow.describe import asked_around, with_overrides
@@ -82,20 +84,24 @@ def port_script(
     if script.allocation.components > 1:
         raise MapleError("A heterogeneous job cannot be ported. Port each part on its own.")
     read = extract_from(script)
-    given = asked_around(script.source.prose, overrides, workspace)
-    given |= {"container": NO_CONTAINER} if overrides.get("container") == NO_CONTAINER else {}
+    given, refused = asked_around(script.source.prose, overrides, workspace)
+    if ANY in refused.get("container", ()):
+        given["container"] = NO_CONTAINER
     profile = workspace.catalogue.require(given["cluster"]) if given.get("cluster") else None
     spec = sizing.carried_over(script, read.spec, profile.id if profile else None)
-    spec = with_overrides(Extraction(spec), given, workspace).spec
+    if profile:
+        spec = _less_refused(spec, profile, refused)
+    asked = with_overrides(Extraction(spec, refused=refused), given, workspace)
+    spec, refused = asked.spec, asked.refused
     notes = [note for note in read.notes if "arguments" not in note]
     misfit: list[str] = []
     unusable: list[str] = []
     if profile:
         spec, misfit = sizing.nearest_fit(
-            spec, profile, given, sizing.spawns_own_ranks(script, read.spec)
+            spec, profile, given, refused, sizing.spawns_own_ranks(script, read.spec)
         )
-        spec, unusable = with_usable_image(script, spec, profile, given)
-    description = complete_job(Extraction(spec, notes=tuple(notes)), workspace)
+        spec, unusable = with_usable_image(script, spec, profile, given, refused)
+    description = complete_job(Extraction(spec, (), tuple(notes), refused), workspace)
     if (plan := description.plan) is None:
         return Port(description)
     draft, ported = _sound_draft(script, read.spec, plan, given, files)
@@ -117,6 +123,16 @@ def port_script(
     world = sizing.world_size_notes(ranks, plan.placement)
     first = " ".join([*misfit, *world]).replace(" Warning: the", " The")
     return Port(description, candidate, [*filter(None, [first]), *unusable], draft.changes)
+
+
+def _less_refused(spec: JobSpec, profile: Profile, refused: Refusals) -> JobSpec:
+    """The words around a script win over its own directives."""
+    unwanted = [
+        name
+        for name in ("account", "queue", "gpu_type")
+        if (value := getattr(spec, name)) and rules_out(refused, name, value, profile)
+    ]
+    return spec.replace(**dict.fromkeys(unwanted))
 
 
 def source_text(text: str) -> str:

@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from maple.clusters.chain import chain_offer
-from maple.clusters.fit import Misfit, fit_job, size_problem
+from maple.clusters.fit import Misfit, size_problem
 from maple.clusters.placement import Placement
 from maple.clusters.profile import Profile
-from maple.job import JobSpec, counted
+from maple.job import JobSpec, Refusals, counted
 from maple.launch.launchers import Launch
 from maple.launch.layout import VISIBILITY_VARIABLES
 from maple.launch.script import JobScript
+from maple.workflow.avoid import fit_avoiding, is_ruled_out
 
 
 def runs_side_by_side(script: JobScript) -> bool:
@@ -84,18 +85,18 @@ def carried_over(script: JobScript, source: JobSpec, target: str | None) -> JobS
 
 
 def nearest_fit(
-    spec: JobSpec, profile: Profile, given: Mapping[str, Any], one_process: bool
+    spec: JobSpec, profile: Profile, given: Mapping[str, Any], refused: Refusals, one_process: bool
 ) -> tuple[JobSpec, list[str]]:
     """The job itself if a queue takes it; otherwise the nearest that one does, with a warning."""
     if size_problem(spec) or given.keys() & {"queue", "gpu_type"}:
         return spec, []
-    fit = fit_job(spec, profile)
-    if not isinstance(fit, Misfit):
+    fit = fit_avoiding(spec, profile, refused)
+    if not isinstance(fit, Misfit) or is_ruled_out(fit.nearest, refused):
         return spec, []
     near = fit.nearest
     if one_process and spec.nodes == 1 and near.nodes > 1:
         # On a second node, such a program would only run a second time.
-        alone = fit_job(spec.replace(gpus_per_node=near.node_type.gpus), profile)
+        alone = fit_avoiding(spec.replace(gpus_per_node=near.node_type.gpus), profile, refused)
         near = alone.nearest if isinstance(alone, Misfit) else alone
     advice = ""
     if (near.walltime_seconds or 0) < (spec.walltime_seconds or 0):
