@@ -67,6 +67,8 @@ def _serving(program):
             "OLLAMA_HOST": url,
             "OLLAMA_MODELS": str(MODELS),
             "OLLAMA_NO_CLOUD": "1",
+            # On the CPU it only slows a long prompt down.
+            "OLLAMA_FLASH_ATTENTION": "false",
         }
         log = Path(home, "log")
         with log.open("wb") as output:

@@ -40,6 +40,7 @@ async def dial(
     proxy = None
     if not tunnel:
         proxy = await asyncio.to_thread(proxy_line, address, config.get("ProxyCommand"))
+    no_proxy: dict[str, Any] = {"proxy_command": None} if tunnel else {}
     known_hosts = _KnownHosts(config)
     proxy_log = opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     try:
@@ -48,7 +49,7 @@ async def dial(
             **_destination(address),
             **await asyncio.to_thread(_credentials, config),
             tunnel=tunnel,
-            **({"proxy_command": None} if tunnel else {}),
+            **no_proxy,
             sock=start_proxy(proxy, proxy_log, opened) if proxy else None,
             known_hosts=known_hosts,
             password_auth=False,
