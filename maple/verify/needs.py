@@ -26,7 +26,7 @@ class Needs:
 def needs_of(job: JobScript) -> Needs:
     words = list(_launch_words(job))
     variables = {name for word in words for name in word.variables} | set(_RENDEZVOUS)
-    configs = [each.path for each in vars(job.configs).values() if each]
+    configs = [each.path for each in job.configs if each]
     named = {file_key(path) for word in words for path in _paths_in(word)}
     named |= {file_key(path) for path in configs} | {DEEPSPEED_ENV}
     copied = set()

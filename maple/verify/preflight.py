@@ -310,7 +310,7 @@ def _paths(plan: _Plan, launch: Launch, has_folder: bool) -> Iterator[_Check]:
         plan.untested.append("The container image: it is not a file that can be looked for.")
     entry = launch.program.entry
     inside = [("entry point", entry)] if entry.text.endswith(".py") else []
-    inside += [("config", each.path) for each in vars(plan.job.configs).values() if each]
+    inside += [("config", each.path) for each in plan.job.configs if each]
     inputs = list(_inputs(launch))
     if plan.prepares and inputs:
         plan.untested.append(
