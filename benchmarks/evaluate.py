@@ -9,6 +9,8 @@ import asyncio
 import re
 import sys
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from statistics import mean
@@ -88,16 +90,27 @@ async def with_maple(lab, client, workload):
     return case, template
 
 
-def with_model(lab, ask, workload, template=None):
-    case = Case(WITH_TEMPLATE if template else ALONE, lab.site.name, workload.name)
-    sentence, each = request_for(lab, workload)
-    example = f"\n\nAdapt this working script:\n```bash\n{template}\n```" if template else ""
-    began = time.perf_counter()
-    answer = ask(f"{ORDERS}\n\n{sentence}\nThe account is {lab.account}.{example}")
-    case.answer_seconds = time.perf_counter() - began
-    block = re.search(r"```\w*\n(.*?)(```|\Z)", answer, re.DOTALL)
-    case.failure = submitted(lab, block[1] if block else answer, each)
-    return case
+def with_model(lab, ask, arm, examples):
+    """A case for each workload in `examples`. They are asked together, which halves the work."""
+
+    def answered(workload):
+        sentence, _ = request_for(lab, workload)
+        prompt = f"{ORDERS}\n\n{sentence}\nThe account is {lab.account}."
+        if arm == WITH_TEMPLATE:
+            prompt += f"\n\nAdapt this working script:\n```bash\n{examples[workload]}```"
+        began = time.perf_counter()
+        return ask(prompt), time.perf_counter() - began
+
+    with ThreadPoolExecutor(len(WORKLOADS)) as pool:
+        answers = list(pool.map(answered, examples))
+    for workload, (answer, seconds) in zip(examples, answers, strict=True):
+        failure = submitted(lab, script_in(answer), request_for(lab, workload)[1])
+        yield Case(arm, lab.site.name, workload.name, seconds, failure=failure)
+
+
+def script_in(text):
+    block = re.search(r"```\w*\n(.*?)(```|\Z)", text, re.DOTALL)
+    return block[1] if block else text
 
 
 def submitted(lab, script, each):
@@ -115,7 +128,7 @@ def submitted(lab, script, each):
 
 def asker(url, model):
     client = ollama.Client(url, trust_env=False)
-    options = {"temperature": 0, "num_predict": ANSWER_TOKENS, "num_ctx": 4096}
+    options = {"temperature": 0, "num_predict": ANSWER_TOKENS, "num_ctx": 3072}
 
     def ask(prompt):
         """The answer up to the end of its script; a small model goes on long after that."""
@@ -123,11 +136,16 @@ def asker(url, model):
         with closing(client.generate(model, prompt, options=options, stream=True)) as pieces:
             for piece in pieces:
                 answer += piece.response
-                if answer.count("```") >= 2:
+                if answer.count("```") >= 2 or goes_in_circles(answer):
                     break
         return answer
 
     return ask
+
+
+def goes_in_circles(answer):
+    lines = Counter(line for line in answer.split("\n")[:-1] if len(line.strip()) >= 20)
+    return max(lines.values(), default=0) >= 3
 
 
 async def run_cases(clusters, workloads, ask):
@@ -140,14 +158,17 @@ async def run_cases(clusters, workloads, ask):
     with Lab() as lab:
         for cluster in clusters:
             overrides |= dict.fromkeys(lab.pose(cluster).overrides)
+            examples = {}
             async with client_for(lab) as client:
                 for workload in workloads:
                     case, template = await with_maple(lab, client, workload)
                     record(case)
-                    if ask and template:
+                    if template:
                         read = await client.read_resource(f"maple://templates/{template}")
-                        record(with_model(lab, ask, workload))
-                        record(with_model(lab, ask, workload, read.contents[0].text))
+                        examples[workload] = script_in(read.contents[0].text)
+            for arm in (ALONE, WITH_TEMPLATE) if ask else ():
+                for case in with_model(lab, ask, arm, examples):
+                    record(case)
     print("\nThese ran in a CPU lab, not on the real clusters. Lab overrides:")
     print("\n".join(f"- {override}" for override in overrides))
     return cases
@@ -174,12 +195,16 @@ def main():
     options = parser.parse_args()
     workloads = [one for one in WORKLOADS if one.name in (options.workloads or [one.name])]
     own_server = not (options.ollama or options.no_ablation)
-    with running_ollama(options.model) if own_server else nullcontext(options.ollama) as url:
+    private = running_ollama(options.model, at_once=len(WORKLOADS))
+    with private if own_server else nullcontext(options.ollama) as url:
         ask = None if options.no_ablation else asker(url, options.model)
         cases = asyncio.run(run_cases(options.clusters, workloads, ask))
     summarise(cases)
     if ask:
-        print(f"\nThe model here is {options.model}, with one try. The paper's baseline is GPT-5.")
+        print(
+            f"\nThe model here is {options.model}, with one try, answering {len(workloads)} "
+            "requests at a time. The paper's baseline is GPT-5."
+        )
     sys.exit(any(case.failure for case in cases if case.arm == MAPLE))
 
 

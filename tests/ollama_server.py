@@ -48,17 +48,17 @@ def free_port():
 
 
 @contextmanager
-def running_ollama(model=MODEL):
+def running_ollama(model=MODEL, at_once=1):
     """The URL of a server of the test's own, which has the model. Skips if either is absent."""
     program = needs.program("ollama", "make ollama")
     if not _has(model):
         pytest.skip(f"needs the model {model}: run `make ollama`")
-    with _serving(program) as (url, _):
+    with _serving(program, at_once) as (url, _):
         yield url
 
 
 @contextmanager
-def _serving(program):
+def _serving(program, at_once=1):
     url = f"http://127.0.0.1:{free_port()}"
     with tempfile.TemporaryDirectory() as home:
         environment = {
@@ -67,6 +67,7 @@ def _serving(program):
             "OLLAMA_HOST": url,
             "OLLAMA_MODELS": str(MODELS),
             "OLLAMA_NO_CLOUD": "1",
+            "OLLAMA_NUM_PARALLEL": str(at_once),
             # On the CPU it only slows a long prompt down.
             "OLLAMA_FLASH_ATTENTION": "false",
         }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.evaluate import with_maple, with_model
+from benchmarks.evaluate import ALONE, goes_in_circles, with_maple, with_model
 from benchmarks.lab_client import client_for
 from benchmarks.workloads import WORKLOADS
 from tests import needs
@@ -21,5 +21,10 @@ async def test_a_sentence_becomes_a_passing_trial(lab):
 
 def test_a_script_that_exits_cleanly_without_training_fails(lab):
     answer = "```bash\n#!/bin/bash\n#SBATCH -p gh -N 2 -n 2 -t 10\necho trained\n```"
-    case = with_model(lab.pose("vista"), lambda prompt: answer, RESNET)
+    (case,) = with_model(lab.pose("vista"), lambda prompt: answer, ALONE, {RESNET: ""})
     assert case.failure == "0 of 2 ranks finished in one group"
+
+
+def test_only_an_answer_that_repeats_itself_is_cut_short():
+    step = "if true; then\n    python train.py --out results\nfi\n"
+    assert [goes_in_circles(step * times) for times in (1, 2, 3)] == [False, False, True]
