@@ -1,7 +1,7 @@
 """Running the rules over a script."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from itertools import islice
 
 from pydantic import PrivateAttr
@@ -103,7 +103,7 @@ def check_job_script(
     edits: list[Edit] = []
     total = 0
     for rule in RULES.values():
-        if rule.code not in disabled and (results := list(_apply(rule, subject))):
+        if rule.code not in disabled and (results := _apply(rule, subject)):
             edits += [edit for _, hit in results for edit in hit.edits]
             found = {(each.line, each.message): each for each, _ in results}.values()
             total += len(found)
@@ -146,7 +146,7 @@ def _disabled_codes(text: str) -> list[str]:
     return [code.strip() for listed in _DISABLE.findall(text) for code in listed.split(",")]
 
 
-def _apply(rule: Rule, subject: Subject) -> Iterator[tuple[Finding, Hit]]:
+def _apply(rule: Rule, subject: Subject) -> list[tuple[Finding, Hit]]:
     code, severity = rule.code, rule.severity
     try:
         hits = list(islice(rule.find(subject), _MAX_HITS_PER_RULE))
@@ -156,6 +156,7 @@ def _apply(rule: Rule, subject: Subject) -> Iterator[tuple[Finding, Hit]]:
         message = f"Maple's rule {rule.code} failed with {error!r}, so that check was not made."
         hits = [Hit(1, message, f"Report this, and add `# maple: disable={rule.code}` meanwhile.")]
     on_a_guess = subject.guessed and code in CLUSTER_CODES
+    results = []
     for hit in hits:
         softened = severity == "error" and (on_a_guess or not hit.sure)
         finding = Finding(
@@ -165,7 +166,8 @@ def _apply(rule: Rule, subject: Subject) -> Iterator[tuple[Finding, Hit]]:
             message=_shortened(hit.message),
             fix=_shortened(hit.fix),
         )
-        yield finding, hit._replace(edits=()) if on_a_guess else hit
+        results.append((finding, hit._replace(edits=()) if on_a_guess else hit))
+    return results
 
 
 def _shortened(sentence: str) -> str:

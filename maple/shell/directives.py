@@ -52,6 +52,8 @@ SLURM_LONG_OPTIONS = frozenset(
 PBS = Grammar(switches=names("-V -I -X -h -z -f -n"))
 _MAX = 2000
 _REPEATABLE = names("-W -v")
+_HINT = re.compile("#.*")
+_OPTION = re.compile("-[^-]|--.")
 _LINE = re.compile(
     r"([ \t]*)#([#!\- \t]*)(SBATCH|PBS|SBACTH|SBTACH|SBATH|BATCH)[ \t]+(?=-|hetjob|packjob)",
     re.I,
@@ -59,7 +61,7 @@ _LINE = re.compile(
 # To sbatch a bare # starts a comment even within a word. qsub knows no comments, but one that
 # stands apart was meant as one.
 _TOKENS = {
-    "slurm": re.compile(r"""(?:\\.|[^\s"'#]|"[^"]*"?|'[^']*'?)+|#.*"""),
+    "slurm": re.compile(r"""(?:[^\s"'#\\]++|\\.?|"[^"]*"?|'[^']*'?)+|#.*"""),
     "pbs": re.compile(r"""(?:\\.|[^\s"'#]|(?<=\S)#|"[^"]*"?|'[^']*'?)+|#.*"""),
 }
 _QUOTING = re.compile(r"""\\([ #"'\\])|"([^"]*)"?|'([^']*)'?""")
@@ -95,14 +97,15 @@ def read_directives(text: str) -> tuple[Directive, ...]:
     found: list[Directive] = []
     command = re.search(r"(?m)^[ \t]*+[^\s#]", text)
     header_end, component = command.start() if command else len(text), 0
-    for line in re.finditer(r"(?m)^[ \t]*+#.*", text):
-        if not (match := _LINE.match(text, *line.span())):
+    for hint in _HINT.finditer(text):
+        line = text.rfind("\n", 0, hint.start()) + 1, hint.end()
+        if not (match := _LINE.match(text, *line)):
             continue
-        ignored = _why_ignored(match, line.start() > header_end)
+        ignored = _why_ignored(match, line[0] > header_end)
         if text[match.end()] != "-":
             component += not ignored
             continue
-        found += islice(_Line(code, line.span(), match, ignored, component).directives(), _MAX)
+        found += islice(_Line(code, line, match, ignored, component).directives(), _MAX)
         if len(found) >= _MAX:
             raise MapleError(f"The script has {_MAX} directives or more. Pass one job's script.")
     return _mark_superseded(found)
@@ -145,6 +148,10 @@ def _mark_superseded(found: list[Directive]) -> tuple[Directive, ...]:
     return tuple(reversed(marked))
 
 
+def _unquoted(quoted: re.Match[str]) -> str:
+    return "".join(quoted.groups(""))
+
+
 class _Line:
     def __init__(
         self,
@@ -163,7 +170,7 @@ class _Line:
     def directives(self) -> Iterator[Directive]:
         while self._tokens:
             token = self._tokens.pop()
-            if not re.match(r"-[^-]|--.", token.group()):
+            if not _OPTION.match(token.group()):
                 yield self._directive("", token.start(), token.span())
                 continue
             name, value = self._option(token)
@@ -200,7 +207,7 @@ class _Line:
         return Directive(
             self._scheduler,
             name,
-            _QUOTING.sub(r"\1\2\3", code.written(*value)) if value else None,
+            _QUOTING.sub(_unquoted, code.written(*value)) if value else None,
             code.span(start, value[1] if value else end),
             code.span(*value) if value else None,
             code.span(*self._line),

@@ -50,7 +50,7 @@ class Expander:
         if _PLAIN_WORD.fullmatch(self._text, start, end):
             return [self._code.plain_word(start, end)]
         if _ONE_FIELD.fullmatch(self._text, start, end):
-            return [self.word(start, end)]
+            return [self._flat(start, end)]
         groups: list[list[Part]] = [[]]
         for piece in self._pieces(start, end, "bare"):
             if piece is None:
@@ -79,10 +79,8 @@ class Expander:
         if quoting == "bare" and _PLAIN_WORD.fullmatch(self._text, start, end):
             return self._code.plain_word(start, end)
         if quoting == "bare" and _FLAT_WORD.fullmatch(self._text, start, end):
-            parts = self._flat(start, end)
-        else:
-            pieces = self._pieces(start, end, quoting)
-            parts = [piece[0] if piece else Part(" ") for piece in pieces]
+            return self._flat(start, end)
+        parts = [piece[0] if piece else Part(" ") for piece in self._pieces(start, end, quoting)]
         exact = self._code.is_file and quoting == "bare"
         return Word(_without_blanks(parts), self._code.span(start, end), exact)
 
@@ -93,7 +91,7 @@ class Expander:
 
         def read(name: str) -> int | None:
             value = self._machine.read(name) or (Word.of(f"${name}", Kind.EXTERNAL),)
-            inputs.append(_passed_through(value[0], Use(name, None, False)))
+            inputs.append(_passed_through(value[0].parts, Use(name, None, False)))
             return value[0].number
 
         def write(name: str, number: int | None) -> None:
@@ -101,17 +99,31 @@ class Expander:
 
         return calculate(expression.shape, read, write), inputs
 
-    def _flat(self, start: int, end: int) -> list[Part]:
-        """As `_pieces`, for the usual word: plain text and variables, perhaps in double quotes."""
+    def _flat(self, start: int, end: int) -> Word:
+        """As `word`, for the usual word: plain text and variables, perhaps in double quotes."""
         parts: list[Part] = []
         for found in _FLAT_PIECE.finditer(self._text, start, end):
             if name := found[1] or found[2]:
-                for word in self._values(name, None, *found.span()):
-                    parts += word.parts
+                parts += self._variable(name, *found.span())
             else:
                 parts += self._code.slice(*found.span())
-            self._machine.spend(1)
-        return parts
+        self._machine.spend(1 + (end - start) // 8)
+        return Word(_without_blanks(parts), self._code.span(start, end), self._code.is_file)
+
+    def _variable(self, name: str, at: int, stop: int) -> list[Part]:
+        """What `$name` yields."""
+        value = self._machine.read(name)
+        word = value[0] if value else self._unset(name)
+        self._machine.spend_on(word)
+        parts = word.parts
+        if word.shape == HOLE:
+            parts = _respelt(parts, f"${name}")
+        use = Use(name, self._code.span(at, stop), not _BLANK.search(word.shape))
+        return [part.passed_through(use) for part in parts]
+
+    def _unset(self, name: str) -> Word:
+        hidden = name in self._machine.shell.hidden
+        return Word.of(f"${name}", Kind.UNEXPORTED if hidden else Kind.EXTERNAL)
 
     def _pieces(self, start: int, end: int, quoting: Quoting) -> list[Piece]:
         pieces: list[Piece] = []
@@ -227,8 +239,7 @@ class Expander:
         """A variable's value: one word, or all of them if `index` is "@"."""
         value = self._lookup(name)
         if value is None:
-            hidden = name in self._machine.shell.hidden
-            value, index = (Word.of(f"${name}", Kind.UNEXPORTED if hidden else Kind.EXTERNAL),), "@"
+            value, index = (self._unset(name),), "@"
         if name not in ("@", "*") and index != "@":
             position = index if isinstance(index, int) else 0
             value = value[position : position + 1 or None]
@@ -236,12 +247,11 @@ class Expander:
         for word in value:
             self._machine.spend_on(word)
             parts = word.parts
-            if len(parts) == 1 and not parts[0].known and name.isidentifier():
-                plain = _PLAIN_VARIABLE.fullmatch(parts[0].text) or parts[0].kind in _UNSET
+            if word.shape == HOLE and name.isidentifier():
                 text = f"${name}" if index in (None, "@") else self._code.written(at, stop)
-                parts = (parts[0] if plain else parts[0]._replace(text=text),)
+                parts = _respelt(parts, text)
             whole = len(value) == 1 and name[0] not in "@*" and not _BLANK.search(word.shape)
-            words.append(_passed_through(Word(parts), Use(name, span, whole)))
+            words.append(_passed_through(parts, Use(name, span, whole)))
         return words
 
     def _parameter(self, at: int, stop: int, quoting: Quoting) -> list[Piece]:
@@ -304,7 +314,7 @@ class Expander:
         if operator[-1] == "=" and name.isidentifier():
             self._machine.write(name, (default,), self._code.span(*operand))
         quoted = self._text[operand[0] : operand[0] + 1] in ("'", '"')
-        default = _passed_through(default, Use(name, None, False))
+        default = _passed_through(default.parts, Use(name, None, False))
         return _spread([default], "double" if quoted else quoting)
 
     def _sliced(
@@ -335,8 +345,16 @@ class Expander:
         return self._derived(result, at, end + 1, [word])
 
 
-def _passed_through(word: Word, use: Use) -> Word:
-    return Word(tuple([part.passed_through(use) for part in word.parts]))
+def _passed_through(parts: Iterable[Part], use: Use) -> Word:
+    return Word(tuple([part.passed_through(use) for part in parts]))
+
+
+def _respelt(parts: tuple[Part, ...], text: str) -> tuple[Part, ...]:
+    """An unknown value goes by its variable's name, not by the command that yielded it."""
+    part = parts[0]
+    if len(parts) > 1 or part.known or part.kind in _UNSET or _PLAIN_VARIABLE.fullmatch(part.text):
+        return parts
+    return (part._replace(text=text),)
 
 
 def _loose(uses: Iterable[Use]) -> tuple[Use, ...]:

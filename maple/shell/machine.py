@@ -57,7 +57,10 @@ class Machine(ABC):
             raise Exhausted
 
     def spend_on(self, word: Word) -> None:
-        self.spend(1 + len(word.parts) // 2 + sum([len(part.text) for part in word.parts]) // 64)
+        size = 64
+        for part in word.parts:
+            size += len(part.text) + 32
+        self.spend(size // 64)
 
     def spend_on_splitting(self, word: Word) -> None:
         self.spend_on(word)
@@ -72,7 +75,10 @@ class Machine(ABC):
         return None if word is None else (word,)
 
     def write(self, name: str, value: Value, span: Span | None = None) -> None:
-        size = sum([len(part.text) + 16 for word in value for part in word.parts])
+        size = 0
+        for word in value:
+            for part in word.parts:
+                size += len(part.text) + 16
         self.spend(1 + size // 256)
         self.shell.variables[name] = value = value if size < _MAX_VALUE else unknown(name)
         self.statement.defines.variables.add(name)
@@ -119,8 +125,12 @@ class Machine(ABC):
 
     def capture(self, code: Code) -> Word:
         """What code prints, run in a subshell."""
-        with self.collecting() as output, self.using(self.fork()), self.within(substituted=True):
-            self.run_code(code)
+        output: list[Word] = []
+        outer = self.stdout, self.shell, self.context
+        self.stdout, self.shell = output, self.fork()
+        self.context = self.context._replace(substituted=True)
+        self.run_code(code)
+        self.stdout, self.shell, self.context = outer
         return join(output, "")
 
     @contextmanager

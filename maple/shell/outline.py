@@ -41,6 +41,7 @@ _FLAT = r"""(?:
 )++"""
 _PLAIN = re.compile(_FLAT, re.VERBOSE)
 _ARGUMENT = re.compile(rf"((?:[ \t]|\\\n)++)(?![#0-9]*+[<>]|\#)({_FLAT})(?=[ \t\n])", re.VERBOSE)
+_ELEMENT = re.compile(rf"[ \t\n]*+(?!\#)({_FLAT})(?=[ \t\n])", re.VERBOSE)
 _EMPTY_LINES = re.compile(r"(?:[ \t\n]++|#.*+)*+")
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)+")
 _REDIRECT = re.compile(r"&>>?|[0-9]{0,3}(?:<<<|<<-?|>>|>&|<&|<>|>\||[<>](?!\())")
@@ -80,7 +81,7 @@ def construct_end(text: str, at: int, depth: int = 0) -> int:
 
 def word_end(text: str, at: int) -> int:
     start = at
-    while at < len(text):
+    while at < len(text) and text[at] not in " \t\n":
         if plain := _PLAIN.match(text, at):
             at = plain.end()
         elif text.startswith("\\\n", at) and text[at + 2 : at + 3] in " \t\n":
@@ -98,7 +99,12 @@ def split_words(text: str, start: int, end: int) -> list[tuple[int, int]]:
     """The words of an array's body."""
     words, at = [], start
     while at < end:
-        if text.startswith("\\\n", at):
+        if element := _ELEMENT.match(text, at, end):
+            words.append(element.span(1))
+            at = element.end()
+        elif text[at] in " \t\n":
+            at = _skip_empty_lines(text, at)
+        elif text.startswith("\\\n", at):
             at += 2
         elif text[at] == "#":
             at = _line_end(text, at)
@@ -168,15 +174,15 @@ class Outline:
 
     def mask(self) -> str:
         """Raises MapleError if the text nests too deeply or has too many words."""
-        text, pieces, at = self.text, list[str](), 0
-        while at < len(text):
-            ordinary = not self._starts_command and self._recent == ("", "")
-            if ordinary and (argument := _ARGUMENT.match(text, at)):
-                piece = " " * len(argument[1]) + "x" * len(argument[2])
-            else:
-                piece = self._next(at)
-            pieces.append(piece)
+        text, pieces, at, size = self.text, list[str](), 0, len(self.text)
+        while at < size:
+            pieces.append(piece := self._next(at))
             at += len(piece)
+            if not self._starts_command and self._recent == ("", ""):
+                while argument := _ARGUMENT.match(text, at):
+                    start, end = argument.span(2)
+                    pieces.append(" " * (start - at) + "x" * (end - start))
+                    at = end
             if len(pieces) > MAX_TOKENS:
                 raise MapleError(
                     f"The script has over {MAX_TOKENS:,} words and symbols, which is past what "

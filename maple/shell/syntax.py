@@ -88,8 +88,10 @@ def _errors(root: tree_sitter.Node) -> Iterator[int]:
 
 def _stray_keywords(statements: list[Node], masked: str) -> Iterator[int]:
     """tree-sitter takes a `fi` that closes nothing for the name of a command."""
-    for node in (node for statement in statements for node in statement.walk()):
-        if node.form == "simple" and _INNER_KEYWORD.match(masked, node.start):
+    for node in statements:
+        if node.children:
+            yield from _stray_keywords(node.children, masked)
+        elif node.form == "simple" and _INNER_KEYWORD.match(masked, node.start):
             yield node.start
 
 
@@ -103,12 +105,15 @@ class _Builder:
             raise too_deep()
         statements: list[Node] = []
         for node in nodes:
-            if node.type == "&" and statements:
+            kind = node.type
+            if kind == "command":
+                statements.append(self._command(node))
+            elif kind == "&" and statements:
                 statements[-1].background = True
                 statements[-1].end = node.end_byte
-            elif node.type in ("ERROR", "do_group"):
+            elif kind in ("ERROR", "do_group"):
                 statements += self.sequence(node.children, depth + 1)
-            elif node.is_named and node.type not in _SKIPPED:
+            elif node.is_named and kind not in _SKIPPED:
                 statements.append(self._statement(node, depth + 1))
         return statements
 
@@ -117,9 +122,15 @@ class _Builder:
         start, end = (children[0].start, children[-1].end) if children else (0, 0)
         return Node("block", start, end, children=children)
 
+    def _command(self, node: tree_sitter.Node) -> Node:
+        start, end = node.start_byte, min(node.end_byte, len(self.masked))
+        built = Node("simple", start, end, [], [], [])
+        self._read_tokens(built, built, start, end)
+        return built
+
     def _statement(self, node: tree_sitter.Node, depth: int) -> Node:
         built = Node("simple", node.start_byte, min(node.end_byte, len(self.masked)))
-        children = node.children if node.type != "command" else []
+        children = node.children
         match node.type:
             case "redirected_statement" if body := node.child_by_field_name("body"):
                 return self._redirected(built, self._statement(body, depth))
@@ -145,7 +156,7 @@ class _Builder:
             case "case_statement":
                 self._case(built, children, depth)
             case _:
-                self._read_tokens(built, built, built.start, built.end)
+                return self._command(node)
         return built
 
     def _redirected(self, whole: Node, body: Node) -> Node:

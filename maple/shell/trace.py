@@ -111,7 +111,7 @@ class Assignment(NamedTuple):
     exported: bool
 
 
-@dataclass
+@dataclass(slots=True)
 class Names:
     variables: set[str] = field(default_factory=set)
     functions: set[str] = field(default_factory=set)
@@ -119,7 +119,7 @@ class Names:
     files: set[str] = field(default_factory=set)
 
 
-@dataclass
+@dataclass(slots=True)
 class Statement:
     """A top-level statement. Its names cover every branch, and the functions and files it runs."""
 

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import accumulate
 from typing import NamedTuple
@@ -111,15 +111,26 @@ class Part(NamedTuple):
 
 
 # Never changed once made; not frozen, which would triple the cost of making one.
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True, unsafe_hash=True, init=False)
 class Word:
     """One argument or variable value, after expansion and quote removal."""
 
-    parts: tuple[Part, ...] = ()
+    parts: tuple[Part, ...]
     # The shell word that yielded it, such as `"$CMD"`; it may have yielded others too.
-    span: Span | None = None
+    span: Span | None
     # Whether the text at `span`, quotes and all, yields this word and no other.
-    exact: bool = False
+    exact: bool
+    # The value, with one HOLE for each unknown part.
+    shape: str = field(compare=False, repr=False)
+
+    def __init__(
+        self, parts: tuple[Part, ...] = (), span: Span | None = None, exact: bool = False
+    ) -> None:
+        self.parts, self.span, self.exact = parts, span, exact
+        shape = ""
+        for part in parts:
+            shape += part.text if part.kind in _KNOWN else HOLE
+        self.shape = shape
 
     @classmethod
     def of(cls, value: object, kind: Kind = Kind.COMPUTED) -> "Word":
@@ -144,16 +155,8 @@ class Word:
         return "".join(texts)
 
     @property
-    def shape(self) -> str:
-        """The value, with one HOLE for each unknown part."""
-        if len(self.parts) == 1:
-            part = self.parts[0]
-            return part.text if part.kind in _KNOWN else HOLE
-        return "".join([part.text if part.kind in _KNOWN else HOLE for part in self.parts])
-
-    @property
     def known(self) -> bool:
-        return not [part for part in self.parts if part.kind not in _KNOWN]
+        return HOLE not in self.shape or all(part.kind in _KNOWN for part in self.parts)
 
     @property
     def assumed(self) -> bool:
@@ -232,10 +235,14 @@ class Word:
         return self.matches(r"[^\n]+")
 
 
+_SPACE = Part(" ")
+
+
 def join(words: Iterable[Word], separator: str = " ") -> Word:
     parts: list[Part] = []
+    between = _SPACE if separator == " " else Part(separator)
     for at, word in enumerate(words):
-        parts += (Part(separator), *word.parts) if at and separator else word.parts
+        parts += (between, *word.parts) if at and separator else word.parts
     return Word(tuple(parts))
 
 
@@ -300,8 +307,9 @@ class FileCode(Code):
         return [_new(Part, (self.text[start:end], LITERAL, span, (), False, False, 0))]
 
     def plain_word(self, start: int, end: int) -> Word:
-        (part,) = self.slice(start, end)
-        return Word((part,), part.span, True)
+        span = _new(Span, (self._file, start, end, bisect_right(self._line_ends, start) + 1))
+        part = _new(Part, (self.text[start:end], LITERAL, span, (), False, False, 0))
+        return Word((part,), span, True)
 
     def written(self, start: int, end: int) -> str:
         return self.text[start:end]
