@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shlex
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -21,6 +22,9 @@ from maple.remote.invocation import command
 from maple.remote.proxy import proxy_line, start_proxy
 
 _MAX_JUMPS = 8
+_DEFAULT_KEYS = [
+    f"~/.ssh/id_{kind}" for kind in ("rsa", "ecdsa", "ecdsa_sk", "ed25519", "ed25519_sk")
+]
 
 
 async def dial(
@@ -33,10 +37,7 @@ async def dial(
         if jumps > _MAX_JUMPS:
             raise MapleError(f"ProxyJump for {address.host} loops. Mend your ssh config.")
         for hop in route.split(","):
-            parts = urlsplit("ssh://" + hop.removeprefix("ssh://"))
-            host = re.sub(r"^.*@|:\d+$", "", parts.netloc).strip("[]")
-            jump = replace(address, host=host, user=parts.username, port=parts.port)
-            tunnel = await dial(jump, opened, jumps + 1, tunnel)
+            tunnel = await dial(_jump_host(address, hop), opened, jumps + 1, tunnel)
     proxy = None
     if not tunnel:
         proxy = await asyncio.to_thread(proxy_line, address, config.get("ProxyCommand"))
@@ -97,6 +98,18 @@ class _KnownHosts:
         return keys
 
 
+def _jump_host(address: Address, hop: str) -> Address:
+    try:
+        parts = urlsplit("ssh://" + hop.removeprefix("ssh://"))
+        host = re.sub(r"^.*@|:\d+$", "", parts.netloc).strip("[]")
+        return replace(address, host=host, user=parts.username, port=parts.port)
+    except ValueError:
+        raise MapleError(
+            f"ProxyJump for {address.host} has {hop[:60]!r}, which is not [USER@]HOST[:PORT]. "
+            "Mend your ssh config."
+        ) from None
+
+
 def _destination(address: Address) -> dict[str, Any]:
     # To asyncssh, () means "as the ssh config says".
     return {
@@ -119,11 +132,19 @@ def _read_config(address: Address) -> Any:
 
 def _credentials(config: Any) -> dict[str, Any]:
     """OpenSSH passes over a key that is absent or only in the agent, where asyncssh would stop."""
-    named = _existing(config.get("IdentityFile", ()))
+    keys = _existing(config.get("IdentityFile", ()))
+    certificates = _existing(config.get("CertificateFile", ()))
+    if config.get("IdentitiesOnly"):
+        # asyncssh then skips what it cannot open, and would take an empty list for the defaults.
+        names = config.get("IdentityFile") or _DEFAULT_KEYS
+        files = (f"{name}{end}" for name in names for end in ("", ".pub", "-cert.pub"))
+        identities = [*_existing(files), *certificates]
+    else:
+        keys, identities = [path for path in keys if _is_open_key(path)], None
     return {
-        "client_keys": [path for path in named if _is_open_key(path)],
-        "client_certs": _existing(config.get("CertificateFile", ())),
-        "agent_identities": named if config.get("IdentitiesOnly") else None,
+        "client_keys": keys,
+        "client_certs": certificates,
+        "agent_identities": identities,
         "agent_path": _agent_path(config.get("IdentityAgent", "SSH_AUTH_SOCK")),
     }
 
@@ -151,6 +172,14 @@ def _explain(
     error: Exception, address: Address, known_hosts: _KnownHosts, proxy_said: str
 ) -> MapleError:
     host = address.host
+    config_flags = ["-F", str(address.ssh_config)] if address.ssh_config else []
+    ssh = shlex.join(["ssh", *config_flags, *address.ssh_flags, host])
+    # sshd hangs up on these, which would pass for an outage and be tried again.
+    if "Too many authentication failures" in f"{error} {proxy_said}":
+        return address.login_needed(
+            f"{host} refused as many keys as it lets you try. Name the right one in your ssh "
+            "config, with IdentityFile and `IdentitiesOnly yes`, or log in yourself."
+        )
     if isinstance(error, asyncssh.PermissionDenied) or "Permission denied (" in proxy_said:
         return address.login_needed(
             f"{host} wants a password or code, or your key or certificate is no longer valid."
@@ -161,14 +190,16 @@ def _explain(
             return HostKeyChanged(
                 f"The host key of {host} is not the one in known_hosts, so Maple sent nothing. "
                 "Someone may be posing as the cluster. If the centre has announced a new key, "
-                f"run `ssh {host}`, which says how to remove the old one."
+                f"run `{ssh}`, which says how to remove the old one."
             )
-        first = f"ssh {host}" if address.cannot_share else command("login", address.cluster)
+        first = ssh if address.cannot_share else command("login", address.cluster)
         return HostKeyUnknown(
             f"The host key of {host} is not in known_hosts. In a terminal, run {first} "
             "and compare the fingerprint with the one that the centre publishes."
         )
+    # asyncssh's own time-out has no words.
+    is_late = isinstance(error, TimeoutError) and not str(error)
+    why = proxy_said or ("no login within your ssh config's ConnectTimeout" if is_late else error)
     return Unreachable(
-        f"Cannot reach {host}: {proxy_said or error}. "
-        "Check your network or VPN, and the centre's status page."
+        f"Cannot reach {host}: {why}. Check your network or VPN, and the centre's status page."
     )
