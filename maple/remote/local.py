@@ -49,10 +49,17 @@ class Local(Scheduler):
     def cancel(self, job: Job) -> None:
         if not Path(job.folder).is_dir():
             return
-        if lock := _claim(job):
-            with lock:
-                Path(job.receipt, END).write_text(WITHDRAWN, encoding="ascii")
-        Path(job.receipt, CANCEL).touch()
+        try:
+            # A claim takes room on the disk, which a running job may have filled.
+            if not self.find(job) and (lock := _claim(job)):
+                with lock:
+                    Path(job.receipt, END).write_text(WITHDRAWN, encoding="ascii")
+            Path(job.receipt, CANCEL).touch()
+        except OSError as error:
+            raise MapleError(
+                f"The job was not cancelled: {error.strerror}. Check the room and the permissions "
+                f"in {job.folder}, and try again."
+            ) from None
         with deadline(supervisor.GRACE_SECONDS + 3):
             while _is_watched(job) and seconds_left():
                 time.sleep(0.05)

@@ -1,3 +1,5 @@
+import errno
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,7 @@ import psutil
 import pytest
 
 from maple.config import ConnectionSettings
+from maple.errors import MapleError
 from maple.remote.connect import connect, scheduler_for
 from tests.remote.harness import ending, eventually, profile, stage, status
 
@@ -119,3 +122,15 @@ def test_a_job_cancelled_first_never_starts(local, job_of):
     local.cancel(job)
     assert status(local, local.submit(job)).state == "cancelled"
     assert not Path(job.output).exists()
+
+
+def test_a_job_that_filled_the_disk_can_be_cancelled(local, job_of, monkeypatch):
+    def no_room(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    running, unsubmitted = local.submit(job_of("sleep 60")), job_of("true")
+    monkeypatch.setattr(os, "mkdir", no_room)
+    local.cancel(running)
+    assert ending(local, running).state == "cancelled"
+    with pytest.raises(MapleError, match="not cancelled: No space"):
+        local.cancel(unsubmitted)
