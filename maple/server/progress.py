@@ -9,7 +9,7 @@ from typing import Any
 from mcp.server.mcpserver import Context
 
 from maple.errors import MapleError
-from maple.shell.source import unix_text
+from maple.tools.consent import run_listener
 from maple.workflow.runs.shown import Run
 
 _WAITING_TOOLS = ("verify_on_cluster", "submit_job", "prepare_cluster", "get_run", "cancel_run")
@@ -24,23 +24,26 @@ def reporting(tool: str, arguments: Mapping[str, Any], context: Context | None) 
     if context is None or tool not in _WAITING_TOOLS:
         yield
         return
-    reporter = asyncio.create_task(_report(arguments, context))
+    run_ids = [str(run_id)] if (run_id := arguments.get("run_id")) else []
+    listening = run_listener.set(run_ids.append)
+    reporter = asyncio.create_task(_report(run_ids, context))
     try:
         yield
     finally:
+        run_listener.reset(listening)
         reporter.cancel()
 
 
-async def _report(arguments: Mapping[str, Any], context: Context) -> None:
+async def _report(run_ids: list[str], context: Context) -> None:
+    """`run_ids` stays empty until the call has a run."""
     began = said_at = time.monotonic()
-    run_id, said = arguments.get("run_id"), None
+    said = None
     while True:
         await asyncio.sleep(_GLANCE_SECONDS)
         try:
-            run_id = run_id or await asyncio.to_thread(_run_started_by, arguments)
-            run = await asyncio.to_thread(_read, str(run_id)) if run_id else None
+            run = await asyncio.to_thread(_read, run_ids[-1]) if run_ids else None
         except MapleError:
-            continue  # The call itself reports it.
+            continue  # It is not stored yet, or the call itself reports the fault.
         now = time.monotonic()
         if run and (run.progress.summary != said or now - said_at >= _REPEAT_SECONDS):
             # Nobody knows how long a queue takes, so this is seconds waited, out of no total.
@@ -52,25 +55,3 @@ def _read(run_id: str) -> Run:
     from maple.workflow.runs.calls import read_run
 
     return read_run(run_id)
-
-
-def _run_started_by(arguments: Mapping[str, Any]) -> str | None:
-    """A new run has no id until its call returns, so it is found by its request."""
-    from maple.workflow.runs.follow import sites_of
-
-    sites = sites_of(None)
-    if token := arguments.get("approval"):
-        records = [record] if (record := sites.ledger.with_token(str(token).strip())) else []
-    elif "script" in arguments:
-        cluster = sites.workspace.catalogue.require(str(arguments.get("cluster"))).id
-        asked = (cluster, unix_text(str(arguments["script"])).strip())
-        records = [
-            record
-            for record in sites.ledger.open_runs()
-            if (record.request.cluster, record.request.script.strip()) == asked
-        ]
-    else:
-        return None
-    started = [record.run_id for record in records if record.attempts]
-    # Silence is better than another run's progress.
-    return started[0] if len(started) == 1 else None

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,9 @@ from maple.workflow.workspace import Workspace
 
 if TYPE_CHECKING:
     from maple.workflow.runs.record import Consent, Record
+
+# Told the id of the run that the current call opens, which the client learns only from the reply.
+run_listener: ContextVar[Callable[[str], None]] = ContextVar("run_listener", default=lambda _: None)
 
 
 class Answer(BaseModel):
@@ -63,6 +67,7 @@ def proceed(call: Call, answer: ElicitationResult[Answer], approval: str | None)
         agreed = answer.action == "accept" and answer.data.approve
         consent, declined = "elicitation" if agreed else None, not agreed
     wait = max(0, calls.WAIT_SECONDS - (time.monotonic() - call.began))
+    run_listener.get()(call.record.run_id)
     run = calls.open_run(call.record, consent, wait=wait)
     # A dialogue that was only dismissed leaves the question open.
     if declined and answer.action != "cancel":

@@ -11,6 +11,8 @@ from mcp.types import PromptReference, ResourceTemplateReference
 from benchmarks.lab_client import call
 from maple.server.app import INSTRUCTIONS, create_server
 from maple.workflow.runs import calls
+from maple.workflow.runs.record import Step
+from maple.workflow.runs.setup import prepare_setup
 from tests.workflow.runs.harness import launcher_doing, start
 
 TEMPLATES = ResourceTemplateReference(uri="maple://templates/{cluster}/{name}")
@@ -96,3 +98,25 @@ async def test_get_run_reports_progress_too(tmp_path):
         reply = await client.call_tool("get_run", {"run_id": run.run_id}, progress_callback=hear)
         await call(client, "cancel_run", run_id=run.run_id)
     assert heard and reply.structured_content["state"] == "cancelled"
+
+
+@pytest.mark.slow
+async def test_a_set_up_run_reports_progress_too(tmp_path, monkeypatch):
+    release = tmp_path / "release"
+    step = Step(title="Wait", says="Waits.", script=f"until [ -e {release} ]; do sleep 0.1; done")
+    monkeypatch.setattr(
+        "maple.workflow.projects.prepare.prepare_cluster",
+        lambda cluster, *_, **__: prepare_setup(cluster, [step]),
+    )
+
+    async def agree(context, question):
+        return mcp.types.ElicitResult(action="accept", content={"approve": True})
+
+    async def hear(progress, total, message):
+        release.touch()
+
+    async with mcp.Client(create_server(), elicitation_callback=agree) as client:
+        asked = {"cluster": "local"}
+        reply = await client.call_tool("prepare_cluster", asked, progress_callback=hear)
+        await call(client, "cancel_run", run_id=reply.structured_content["run_id"])
+    assert release.exists()
