@@ -1,3 +1,4 @@
+import codecs
 import gzip
 import html
 import json
@@ -89,6 +90,8 @@ FORMS = {
     "fenced": f"{QUESTION}\n```bash\n{SCRIPT}\n```\nIt says\n```\n{LOG}\n```\nCheers{SIGNATURE}",
     "pasted headers": f"From: Ana <ana@example.org>\nSubject: Help\n{PLAIN}",
     "eml": message(PLAIN + SIGNATURE),
+    "eml with a mark": codecs.BOM_UTF8 + bytes(message(QUESTION, **ATTACHED)),
+    "eml from PowerShell": bytes(message(QUESTION, **ATTACHED)).decode().encode("utf-16"),
     "html": message(as_html(PLAIN), "html"),
     "flowed": flowed(PLAIN),
     "attached": message(QUESTION + SIGNATURE, **ATTACHED, **{"train.py": b"import torch"}),
@@ -144,6 +147,33 @@ def test_an_attachment_inside_the_html_alternative_is_read():
     ticket = parts_of(mail)
     assert ticket.log == LOG
     assert ticket.question.count(QUESTION) == 1
+
+
+def test_an_empty_plain_alternative_gives_way_to_the_html():
+    mail = message("")
+    mail.add_alternative(as_html(PLAIN), subtype="html")
+    assert parts_of(mail).script == SCRIPT
+
+
+def test_training_code_goes_with_the_script_and_a_notebook_is_named():
+    code = '"""Submit with:\n#SBATCH -N 8\n"""\nimport torch\n'
+    ticket = parts_of(message(PLAIN, **{"train.py": code.encode(), "plots.ipynb": b"{}"}))
+    assert (ticket.script, ticket.log, ticket.files) == (SCRIPT, LOG, {"train.py": code})
+    assert ticket.notes == ["plots.ipynb is no script, log or config, and was not read."]
+
+
+def test_a_gzip_file_that_was_appended_to_is_read_to_its_end():
+    packed = gzip.compress(b"step 1\n") + gzip.compress(LOG.encode())
+    ticket = parts_of(message(QUESTION, **{"job.out.gz": packed}))
+    assert (ticket.log, ticket.notes) == (f"step 1\n{LOG}", [])
+
+
+@pytest.mark.parametrize(("limit", "end"), [(100, None), (10_000, -20)])
+def test_a_gzip_file_that_is_too_large_or_cut_short_is_named(monkeypatch, limit, end):
+    monkeypatch.setattr("maple.clients.ticket.mail.MAX_BYTES", limit)
+    ticket = parts_of(message(QUESTION, **{"job.out.gz": gzip.compress(LOG.encode())[:end]}))
+    assert ticket.log.startswith("Traceback") and ticket.log != LOG
+    assert ticket.notes == ["Only the start of job.out could be unpacked and read."]
 
 
 def test_attachments_of_one_name_are_all_kept():
@@ -205,6 +235,28 @@ async def test_a_request_gets_a_script_or_a_port_or_its_questions():
     assert "#PBS" in new.script and new.sources
     assert vague.script is None and len(vague.missing) == 2
     assert moved.cluster == "frontier" and "-C gpu" not in moved.script
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "I need a script for 2 Polaris nodes for 1 hour, train.py",
+        f"Move it to Polaris.\n\n{SCRIPT}",
+    ],
+    ids=["new", "moved"],
+)
+async def test_attached_training_code_is_read_and_not_sent_back(words, monkeypatch):
+    sent, call_tool = [], HelpDesk.call_tool
+
+    async def noting(self, name, arguments, context=None):
+        sent.append(arguments.get("files"))
+        return await call_tool(self, name, arguments, context)
+
+    monkeypatch.setattr(HelpDesk, "call_tool", noting)
+    code = "import torch.distributed as dist\ndist.init_process_group('nccl')\n"
+    draft = await drafted(message(words, **{"train.py": code.encode(), "old (1).py": b"pass"}))
+    assert sent[-1]["train.py"] == code
+    assert "#PBS" in draft.script and "import torch" not in draft.reply
 
 
 async def test_an_unknown_cluster_is_refused():

@@ -66,7 +66,7 @@ class _Enquiry:
             )
         elif not (ticket.script or found.has_failed) and _WRITE.search(self._words):
             found.written = await self._call(
-                "write_launch_script", text=self._words, overrides=overrides
+                "write_launch_script", text=self._words, overrides=overrides, files=ticket.files
             )
         else:
             await self._diagnose()

@@ -1,9 +1,13 @@
 """Reading a saved or pasted e-mail: its words, without the envelope, and its attachments."""
 
+import codecs
 import email
 import email.policy
+import gzip
+import io
 import re
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import EmailMessage
 from email.utils import parseaddr
@@ -26,9 +30,15 @@ class Mail:
     attachments: dict[str, str] = field(default_factory=dict)
     # Pictures, archives and the like, by name.
     unread: list[str] = field(default_factory=list)
+    # Compressed attachments of which only the start was read.
+    cut_short: list[str] = field(default_factory=list)
 
 
 def read_mail(data: bytes) -> Mail:
+    # An editor or a shell that saved the message may have marked or re-encoded it.
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = decode_leniently(data).encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
     head = re.split(rb"\r?\n\r?\n", data[:100_000], maxsplit=1)[0]
     if not (_FIRST_HEADER.match(head) and _ENVELOPE.search(head)):
         return Mail(_text(data))
@@ -54,9 +64,11 @@ def _header(message: EmailMessage, name: str) -> str:
 def _add(part: EmailMessage, mail: Mail, repeats_body: bool = False) -> None:
     # The plainest alternative comes first, but Apple Mail puts attachments inside the last.
     has_alternatives = part.get_content_type() == "multipart/alternative"
-    for place, each in enumerate(part.iter_parts()):
+    before = len(mail.body)
+    for each in part.iter_parts():
         if isinstance(each, EmailMessage):
-            _add(each, mail, repeats_body or (has_alternatives and place > 0))
+            has_words = bool(has_alternatives and mail.body[before:].strip())
+            _add(each, mail, repeats_body or has_words)
     if part.is_multipart() or "signature" in part.get_content_subtype():
         return
     payload = part.get_payload(decode=True)
@@ -76,12 +88,13 @@ def _add(part: EmailMessage, mail: Mail, repeats_body: bool = False) -> None:
 
 
 def _attach(mail: Mail, name: str, data: bytes) -> None:
+    is_whole = True
     if data.startswith(b"\x1f\x8b"):
-        try:
-            data = zlib.decompressobj(wbits=31).decompress(data, MAX_BYTES)
-            name = name.removesuffix(".gz")
-        except zlib.error:
-            data = b"\0"
+        data, is_whole = _gunzipped(data)
+        if not (data or is_whole):
+            mail.unread.append(name)
+            return
+        name = name.removesuffix(".gz")
     text = _text(data)
     # A log on a shared file system can hold a run of NULs, but not at its start.
     if "\0" in text[:512] or text.startswith("%PDF"):
@@ -91,6 +104,18 @@ def _attach(mail: Mail, name: str, data: bytes) -> None:
         # In front, since the ending tells a config from a log.
         name = f"~{name}"
     mail.attachments[name] = text
+    mail.cut_short += [] if is_whole else [name]
+
+
+def _gunzipped(data: bytes) -> tuple[bytes, bool]:
+    """As much as is sound, up to MAX_BYTES, and whether that is all."""
+    plain = bytearray()
+    with suppress(OSError, EOFError, zlib.error), gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+        while len(plain) <= MAX_BYTES:
+            if not (piece := file.read1(1 << 16)):
+                return bytes(plain), True
+            plain += piece
+    return bytes(plain[:MAX_BYTES]), False
 
 
 def _text(data: bytes, charset: str | None = None) -> str:

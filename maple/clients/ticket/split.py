@@ -24,8 +24,9 @@ _SIGNATURE = re.compile(
     r"-- ?$|Sent from my |(?i:(?:many |best |kind |warm )?(?:thanks?(?: you)?|regards|cheers|best"
     r"|wishes|sincerely)(?: in advance| a lot| so much)?[,.!]?(?: [A-Z]\w+)?\s*$)"
 )
-_SETTINGS = re.compile(r"\.(?:json|ya?ml|toml|cfg|ini|env|sh|bash)$")
-_NEITHER = re.compile(r"\.(?:py|ipynb|vcf|ics|asc|html?)$")
+_NO_SHELL = re.compile(r"(?i)\.(?:py|json|ya?ml|toml|cfg|ini)$")
+_SOURCED = re.compile(r"(?i)\.(?:env|sh|bash)$")
+_NEITHER = re.compile(r"(?i)\.(?:ipynb|vcf|ics|asc|html?)$")
 
 
 class Ticket(BaseModel):
@@ -50,12 +51,9 @@ def split(mail: Mail) -> Ticket:
     if "\0" in mail.body[:512]:
         raise MapleError("The ticket is not text. Save the message as .eml, or paste its text.")
     newest, earlier = (list(passages_of(text)) for text in _without_quotes(mail.body))
-    scripts = {name: text for name, text in mail.attachments.items() if is_script(text)}
-    others = {name: text for name, text in mail.attachments.items() if not _NEITHER.search(name)}
-    files = {n: text for n, text in others.items() if n in scripts or _SETTINGS.search(n)}
-    logs = [text for name, text in others.items() if name not in files]
-    notes: list[str] = []
-    candidates = [*scripts.values(), *_texts(newest, "script")]
+    notes = [f"Only the start of {name} could be unpacked and read." for name in mail.cut_short]
+    scripts, files, logs = _sorted(mail.attachments, notes)
+    candidates = [*scripts, *_texts(newest, "script")]
     script = _job_script(candidates, _texts(earlier, "script"), notes)
     if not (logs := [*logs, *_texts(newest, "log")]) and (logs := _texts(earlier, "log")[:1]):
         notes.append("The log is from a quoted, earlier message.")
@@ -75,6 +73,24 @@ def split(mail: Mail) -> Ticket:
     if not (ticket.question or ticket.script or ticket.log or ticket.earlier or ticket.unread):
         raise MapleError("The ticket is empty. Pass an .eml file, or the text of a message.")
     return ticket
+
+
+def _sorted(
+    attachments: dict[str, str], notes: list[str]
+) -> tuple[list[str], dict[str, str], list[str]]:
+    """The scripts, the files that a script may name, and the logs."""
+    scripts, files, logs = [], {}, []
+    for name, text in attachments.items():
+        if _NEITHER.search(name):
+            notes.append(f"{name} is no script, log or config, and was not read.")
+        elif not _NO_SHELL.search(name) and is_script(text):
+            scripts.append(text)
+            files[name] = text
+        elif _NO_SHELL.search(name) or _SOURCED.search(name):
+            files[name] = text
+        else:
+            logs.append(text)
+    return scripts, files, logs
 
 
 def _without_quotes(body: str) -> tuple[str, str]:
