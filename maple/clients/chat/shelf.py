@@ -24,6 +24,9 @@ _LOG_LINE = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 _LOG_NAME = re.compile(r"\.(?:out|err|log|[oe]\d+|OU|ER)$")
+# Their text can mislead: a docstring's "ValueError: ..." reads as a log, and a shebang as a script.
+_FILE_NAME = re.compile(r"\.(?:py|json|ya?ml|toml|cfg|ini)$")
+_SCRIPT_NAME = re.compile(r"\.(?:sh|bash|sbatch|slurm|sl|pbs)$")
 _LONGEST_MESSAGE = 2000
 _MOST_LINES = 15
 _GLIMPSE = 200
@@ -90,11 +93,13 @@ class Shelf:
         return item
 
     def load(self, path: Path) -> Item:
-        """Raises MapleError if the file is unreadable, empty or binary."""
-        text = _read(path)
+        """Raises MapleError if the file is unreadable, empty, binary, or too large and no log."""
+        is_named_code = _FILE_NAME.search(path.name) or _SCRIPT_NAME.search(path.name)
+        sifted = None if is_named_code else _sifted(path)
+        text = read_text(path.absolute()) if sifted is None else sifted
         if not text.strip() or "\x00" in text[:8192]:
             raise MapleError(f"{path} is empty or binary. Load a script, a log or a config file.")
-        item = self._add("log" if _LOG_NAME.search(path.name) else _kind_of(text) or "file", text)
+        item = self._add(_kind_of_file(path.name, text) if sifted is None else "log", text)
         item.name = path.name
         if item.kind == "script":
             item.files = _files_read_by(text, path)
@@ -125,8 +130,18 @@ def _kind_of(text: str) -> Kind | None:
     return "script" if looks_like_script(text) else None
 
 
-def _read(path: Path) -> str:
-    """Of a file that is too large to send, the lines that a diagnosis reads."""
+def _kind_of_file(name: str, text: str) -> Kind:
+    if _LOG_NAME.search(name):
+        return "log"
+    if _FILE_NAME.search(name):
+        return "file"
+    if _SCRIPT_NAME.search(name) and looks_like_script(text):
+        return "script"
+    return _kind_of(text) or "file"
+
+
+def _sifted(path: Path) -> str | None:
+    """Of a file that is too large to send, the lines that a diagnosis reads; else None."""
     with suppress(OSError):
         if path.is_file() and path.stat().st_size > MAX_BYTES:
             from maple.debug.catalogue import built_in
@@ -134,7 +149,7 @@ def _read(path: Path) -> str:
 
             with path.open("rb") as file:
                 return "\n".join(sift(iter(partial(file.read, MAX_BYTES), b""), built_in()))
-    return read_text(path.absolute())
+    return None
 
 
 def _files_read_by(script: str, path: Path) -> dict[str, str]:
