@@ -16,6 +16,7 @@ _PASSING_SOCKET = re.compile(r"com\.apple\.launchd\.|/agent\.\d+$|/\.ssh/agent/|
 _ALWAYS_INHERITED = ("HOME", "USERPROFILE", "SYSTEMROOT", "APPDATA", "LOCALAPPDATA")
 # -P, because an IDE starts servers in the project, whose files must not pose as modules.
 _PROGRAM = ("-P", "-m", "maple")
+_OWN_WORD = re.compile("serve|--site(=.*)?")
 
 
 def server_entry(assistant: Assistant, approval: str) -> dict[str, Any]:
@@ -41,8 +42,25 @@ def starts_maple(entry: object) -> bool:
     return "serve" in words and "maple" in f"{entry.get('command')} {words}".lower()
 
 
+def with_options_of(present: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
+    """The entry, with the options that the user gave Maple in the present one."""
+    words = present.get("args", [])
+    if "serve" not in words:
+        return entry
+    # What comes before these names the old program.
+    first = next(at for at, word in enumerate(words) if _OWN_WORD.fullmatch(str(word)))
+    return entry | {"args": [*_PROGRAM, *words[first:]]}
+
+
 def warnings_about(assistant: Assistant, entry: dict[str, Any]) -> list[str]:
     warnings = []
+    folders = ("MAPLE_HOME", "MAPLE_SITE", *(() if Home().root else _FOLDER_VARIABLES))
+    if kept := [name for name in folders if entry["env"].get(name) and not os.environ.get(name)]:
+        warnings.append(
+            f"The entry still sets {' and '.join(kept)}, which this shell does not, so "
+            f"{assistant.name} may see other settings and runs than you do here. If you do not "
+            "want that, delete it from the entry's `env`."
+        )
     if _PASSING_SOCKET.search(entry["env"].get("SSH_AUTH_SOCK", "")):
         warnings.append(
             f"Your SSH agent's socket changes at each login, and {assistant.name} cannot follow "

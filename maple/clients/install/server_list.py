@@ -9,7 +9,7 @@ from typing import Any
 
 from maple.clients.install import jsonc
 from maple.clients.install.assistants import Assistant
-from maple.clients.install.entry import starts_maple
+from maple.clients.install.entry import starts_maple, with_options_of
 from maple.errors import MapleError
 from maple.store.atomic import replace_file
 
@@ -50,12 +50,13 @@ class ServerList:
 
     def merged(self, entry: dict[str, Any]) -> dict[str, Any]:
         """The entry, with whatever the user has added to the present one."""
-        return self.entry | entry | {"env": self.entry.get("env", {}) | entry["env"]}
+        env = self.entry.get("env", {}) | entry["env"]
+        return self.entry | with_options_of(self.entry, entry) | {"env": env}
 
     def save(self, entry: dict[str, Any]) -> Path | None:
         """Returns the backup, if there was anything to keep. Raises MapleError."""
         text = self._text
-        for key, value in entry.items():
+        for key, value in self.merged(entry).items():
             if key != "env" and self.entry.get(key) != value:
                 text = jsonc.with_value(text, [*self._keys, key], value)
         for name, value in entry["env"].items():

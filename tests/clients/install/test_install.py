@@ -164,6 +164,24 @@ def test_the_assistant_and_the_terminal_share_their_state(home, monkeypatch):
     assert server_entry(ASSISTANTS["cursor"], "person")["env"]["XDG_DATA_HOME"] == f"{home}/data"
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (["serve", "--helpdesk"], ["serve", "--helpdesk"]),
+        (["-P", "-m", "maple", "--site", "/sw", "serve"], ["--site", "/sw", "serve"]),
+    ],
+)
+def test_installing_again_keeps_options_and_names_a_folder_left_behind(
+    home, monkeypatch, before, after
+):
+    monkeypatch.setattr("maple.clients.install.entry._failure_to_start", lambda _: None)
+    monkeypatch.delenv("MAPLE_HOME")
+    old = {"command": "/gone/maple", "args": before, "env": {"MAPLE_HOME": "/old"}}
+    path = put(home / ".claude.json", json.dumps({"mcpServers": {"maple": old}}))
+    assert "still sets MAPLE_HOME" in install("claude-code").stderr
+    assert entry_in(path)["args"] == ["-P", "-m", "maple", *after]
+
+
 def test_a_python_that_needs_the_shells_variables_is_reported():
     entry = server_entry(ASSISTANTS["cursor"], "person")
     assert warnings_about(ASSISTANTS["cursor"], entry) == []
