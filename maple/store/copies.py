@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from maple.config import Home
 from maple.errors import MapleError
 from maple.locks import Busy, locked
-from maple.store.faults import unwritable
+from maple.store.faults import StorageError, unwritable
 from maple.store.json_file import read_json, write_json
 
 
@@ -47,8 +47,15 @@ class Copies(BaseModel):
 
 def projects(home: Home, cluster: str) -> list[Project]:
     """The latest first. Raises MapleError rather than overlook where a project went."""
-    found = (read_json(path, Project) for path in (home.data / "projects").glob("*.json"))
-    own = (project for project in found if project and project.cluster == cluster)
+    own = []
+    for path in (home.data / "projects").glob("*.json"):
+        if project := read_json(path, Project):
+            own += [project] if project.cluster == cluster else []
+        elif path.exists():
+            raise StorageError(
+                f"{path} is damaged, so Maple cannot tell where a project was pushed. "
+                "Delete it, and push that project again."
+            )
     return sorted(own, key=lambda project: -project.pushed)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from maple.config import Home
 from maple.errors import MapleError
+from maple.store.copies import Project, projects, save_project
 from maple.store.database import Database
 from maple.store.leases import lease
 from maple.store.proofs import proof_of, record_proof
@@ -86,3 +87,13 @@ with lease(database, "a", 600):
         holder.kill()
     with lease(database, "a", 600) as held:
         assert held
+
+
+def test_a_damaged_record_of_a_push_is_named_and_not_overlooked():
+    pushed = Project(cluster="delta", source="/app", asked="~/app", workdir="/u/app", pushed=1)
+    save_project(Home(), pushed)
+    assert (projects(Home(), "delta"), projects(Home(), "vista")) == ([pushed], [])
+    (path,) = (Home().data / "projects").iterdir()
+    path.write_text(path.read_text()[:20])
+    with pytest.raises(MapleError, match=f"{path.name} is damaged"):
+        projects(Home(), "delta")
