@@ -1,5 +1,6 @@
 """Running the doctor's checks, and saving the overrides that it offers."""
 
+import shlex
 from collections.abc import Iterator
 
 import tomlkit
@@ -21,7 +22,8 @@ from maple.workflow.runs.local_python import python_folder
 from maple.workflow.site import check_site
 from maple.workflow.workspace import Workspace
 
-_HAS_TORCH = "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))"
+_NO_TORCH = 44
+_HAS_TORCH = f"import importlib.util as u, sys; u.find_spec('torch') or sys.exit({_NO_TORCH})"
 
 
 def examine(cluster: str | None = None) -> Report:
@@ -77,9 +79,13 @@ def _check_cluster(profile: Profile, settings: ClusterSettings) -> Iterator[Chec
 
 def _check_local_python(connection: Connection, settings: ClusterSettings) -> Check:
     folder = python_folder(settings.venv, settings.conda_env, ".")
-    probe = f"{quote_path(f'{folder}/python')} -c {quote_path(_HAS_TORCH)}"
-    if connection.run(probe).status == 0:
+    result = connection.run(shlex.join([f"{folder}/python", "-c", _HAS_TORCH]))
+    if result.status == 0:
         return Check(name="python", status="ok", detail=f"The Python in {folder} has PyTorch.")
+    if result.status != _NO_TORCH:
+        detail = f"The Python in {folder} does not start: {result.words or 'it said nothing'}."
+        cure = "Rebuild it, or mend `venv` or `conda_env` under [clusters.local] in config.toml."
+        return Check(name="python", status="failed", detail=detail, cure=cure)
     cure = "Install torch there, or set `venv` under [clusters.local] in config.toml."
     detail = f"The Python in {folder} has no PyTorch."
     return Check(name="python", status="failed", detail=detail, cure=cure)

@@ -115,7 +115,7 @@ def check_models(settings: ModelSettings | None) -> Iterator[Check]:
             ask(settings, model, 'Answer with {"ready": true}.', "Ready?", _Reply, answer_tokens=32)
         except ModelError as error:
             yield failure("model", error)
-            if not re.search(re.escape(model), str(error)):
+            if model not in str(error):
                 # The fault is the server's, and would only repeat.
                 return
         else:

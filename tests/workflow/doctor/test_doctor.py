@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -7,7 +8,7 @@ from maple.errors import MapleError
 from maple.workflow.doctor import installation
 from maple.workflow.doctor.drift import check_queues
 from maple.workflow.doctor.examine import apply_overrides, check_account, examine, overrides_text
-from maple.workflow.doctor.report import Report
+from maple.workflow.doctor.report import Check, Report
 from maple.workflow.workspace import Workspace
 from tests.command import maple
 from tests.scripted_server import chat_reply, scripted_server
@@ -96,3 +97,19 @@ def test_an_unknown_cluster_and_a_broken_config():
     Home().config_file.write_text("aproval = 'client'\n")
     result = maple("doctor")
     assert result.returncode == 1 and "Did you mean 'approval'?" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("python", "said"), [("/gone/python", "does not start"), (sys.executable, "has no PyTorch")]
+)
+def test_a_broken_python_is_told_from_one_without_pytorch(
+    maple_home, tmp_path, monkeypatch, python, said
+):
+    skipped = Check(name="index", status="skipped", detail="")
+    monkeypatch.setattr(installation, "check_index", lambda *_: skipped)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python").write_text(f'#!/bin/sh\nexec {python} -IS "$@"\n')
+    (tmp_path / "bin/python").chmod(0o700)
+    (maple_home / "config.toml").write_text(f'[clusters.local]\nvenv = "{tmp_path}"\n')
+    last = examine("local").checks[-1]
+    assert last.status == "failed" and said in last.detail
