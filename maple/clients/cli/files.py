@@ -1,8 +1,11 @@
 """Reading users' files, and saving ours without losing theirs."""
 
 import codecs
+import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,27 +16,52 @@ from maple.config import decode_leniently
 from maple.errors import MapleError
 from maple.shell.source import MAX_BYTES
 
+# Standard input or output, in place of a file.
+STANDARD = Path("-")
+_DIRECTIVE = re.compile(r"(?m)^#(?:SBATCH|PBS)\b")
+
 Source = Annotated[
     Path | None,
     typer.Option("--source", metavar="DIR", help="The training code's folder; read, never run."),
 ]
 
 
-def read_text(path: Path) -> str:
-    """A file's text, or standard input's for `-`. Raises MapleError."""
+def read_bytes(path: Path, limit: int, if_larger: str) -> bytes:
+    """A file's content, or standard input's for `-`. Raises MapleError."""
     try:
-        if str(path) == "-":
-            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+        if path == STANDARD:
+            if sys.stdin.isatty():
+                tell("input", "Paste the text, and end it with Ctrl-D on a line of its own.")
+            data = sys.stdin.buffer.read(limit + 1)
         else:
             with path.open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
+                data = file.read(limit + 1)
     except OSError as error:
         raise MapleError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(data) > MAX_BYTES:
-        raise MapleError(f"{path} is over 1 MB. Pass the job script alone, without its data.")
+    if len(data) > limit:
+        raise MapleError(f"{path} is over {limit // 10**6} MB. {if_larger}")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """A file's text, or standard input's for `-`. Raises MapleError."""
+    data = read_bytes(path, MAX_BYTES, "Pass the job script alone, without its data.")
     # The mark is kept, because the check warns of it. A binary file is refused there too.
     mark = "\ufeff" if data.startswith(codecs.BOM_UTF8) else ""
     return mark + decode_leniently(data)
+
+
+def read_request(words: list[str]) -> str:
+    return read_text(STANDARD) if words == ["-"] else " ".join(words)
+
+
+def script_named(words: list[str]) -> str | None:
+    """The text of the job script whose name is the whole request, if there is one."""
+    if len(words) == 1 and os.path.isfile(words[0]):
+        with suppress(MapleError):
+            if _DIRECTIVE.search(text := read_text(Path(words[0]))):
+                return text
+    return None
 
 
 class FilesBeside(Mapping[str, str]):
@@ -80,18 +108,32 @@ def files_for(script: Path | None, source: Path | None) -> Mapping[str, str]:
 
 def save(script: str, files: Mapping[str, str], output: Path, force: bool) -> None:
     """Write the script and its files, or nothing if one would replace different text unasked."""
-    contents = {output: script} | {output.parent / name: text for name, text in files.items()}
+    beside = {output.parent / name: text for name, text in files.items()}
+    if output in beside:
+        raise MapleError(f"The script needs a file of its own at {output}. Choose another name.")
+    contents = {path: text.encode() for path, text in ({output: script} | beside).items()}
+    path = output
     try:
-        for path, text in contents.items():
-            if not force and path.is_file() and path.read_bytes() not in (b"", text.encode()):
+        for path, data in contents.items():
+            if not force and path.is_file() and path.read_bytes() not in (b"", data):
                 _confirm_overwrite(path)
-        for path, text in contents.items():
-            path.write_text(text, encoding="utf-8", newline="\n")
+        for path, data in contents.items():
+            if path != output:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            _write(path, data)
             tell("saved", str(path), "green")
     except OSError as error:
-        raise MapleError(
-            f"Cannot write {error.filename or output}: {error.strerror}. Choose another path."
-        ) from None
+        raise MapleError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+
+
+def _write(path: Path, data: bytes) -> None:
+    """A full quota must not cost the user the text that was there."""
+    if path.is_file() and path.stat().st_size:
+        from maple.store.atomic import replace_file
+
+        replace_file(path, data)
+    else:
+        path.write_bytes(data)
 
 
 def _confirm_overwrite(path: Path) -> None:

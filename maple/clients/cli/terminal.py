@@ -13,6 +13,7 @@ NOT_DONE = 1
 BAD_INPUT = 2
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BARE_COMMAND = re.compile(r"(?:^|[ /])maple(?:-hpc)?'? [a-z-]")
 
 
 def prepare_streams() -> None:
@@ -35,12 +36,22 @@ def print_file(text: str) -> None:
     print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
 
 
+def wrapped(text: str, margin: int) -> list[str]:
+    """Lines that fit the screen. A command is never broken, so that it can be copied."""
+    parts = text.split("`")
+    if "\n" in text or any(map(_BARE_COMMAND.search, parts[::2])):
+        return [text]
+    parts[1::2] = [part.replace(" ", "\0") for part in parts[1::2]]
+    width = max(min(shutil.get_terminal_size().columns, 110) - margin, 30)
+    lines = textwrap.wrap("`".join(parts), width, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
+
+
 def tell(label: str, text: str, colour: str | None = None) -> None:
     label, text = printable(label), printable(text)
-    if sys.stderr.isatty() and "\n" not in text:
-        width = min(shutil.get_terminal_size().columns, 110) - len(label) - 2
-        lines = textwrap.wrap(text, max(width, 30), break_long_words=False, break_on_hyphens=False)
-        text = f"\n{' ' * (len(label) + 2)}".join(lines)
+    if sys.stderr.isatty():
+        margin = len(label) + 2
+        text = f"\n{' ' * margin}".join(wrapped(text, margin))
     typer.echo(f"{typer.style(f'{label}:', fg=colour, bold=True)} {text}", err=True)
 
 
@@ -73,6 +84,14 @@ def confirm(question: str) -> bool:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Redirected, each row is one line, for grep and the like."""
+    if not sys.stdout.isatty():
+        lines = [[printable(cell).replace("\n", " ") for cell in row] for row in (columns, *rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        for line in lines:
+            print("  ".join(map(str.ljust, line, widths)).rstrip())
+        sys.stdout.flush()
+        return
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -82,4 +101,4 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(Column(first, no_wrap=True), *folding, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    Console().print(table)

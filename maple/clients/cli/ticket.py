@@ -2,14 +2,13 @@
 
 import os
 import re
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from maple.clients.cli import options
-from maple.clients.cli.files import read_text
+from maple.clients.cli.files import read_bytes, read_text
 from maple.clients.cli.terminal import printable, tell_notes
 from maple.errors import MapleError
 
@@ -32,8 +31,9 @@ def ticket(
     site: options.Site = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Draft the reply to a user's e-mail: the cause, a corrected script, or what to ask for.
+    """Draft the reply to a user's e-mail.
 
+    It has the cause, a corrected script, or what to ask for.
     Nothing is sent to the user. Exits with 2 if the ticket or the server cannot be used.
     """
     import asyncio
@@ -44,7 +44,7 @@ def ticket(
     if url and site:
         raise MapleError("A server at --url has its own site folder. Leave out --site.")
     options.use_site(site)
-    parts = split(read_mail(_bytes_of(file, MAX_BYTES)))
+    parts = split(read_mail(read_bytes(file, MAX_BYTES, "Remove its largest attachment.")))
     draft = asyncio.run(_draft(parts, url, _token(token_file) if url else None, cluster))
     if as_json:
         options.print_json(draft.model_dump(mode="json"))
@@ -63,17 +63,6 @@ async def _draft(
     async with connected(url, token) as client:
         answers = await enquire(client, parts, cluster)
     return draft_reply(parts, answers)
-
-
-def _bytes_of(file: Path, limit: int) -> bytes:
-    try:
-        with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
-            data = stream.read(limit + 1)
-    except OSError as error:
-        raise MapleError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
-    if len(data) > limit:
-        raise MapleError(f"{file} is over {limit // 10**6} MB. Remove its largest attachment.")
-    return data
 
 
 def _token(file: Path | None) -> str | None:
