@@ -41,7 +41,10 @@ def add(
     force: Annotated[bool, typer.Option("--force", help="Replace a profile of that name.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Discover a cluster's profile, with commands that change nothing there, and save it."""
+    """Discover a cluster's profile, and save it.
+
+    The commands that it runs there submit nothing.
+    """
     from maple.clients.cli.files import FilesBeside, read_text
     from maple.config import Home
     from maple.workflow.discover import add as adding
@@ -50,7 +53,11 @@ def add(
     cluster, home = adding.cluster_id(name), Home()
     if here and (host or login):
         raise MapleError("--here dials nothing, so leave out --host and --login.")
-    user, _, host = host.rpartition("@") if host and "@" in host else (user, "", host)
+    if host and "@" in host:
+        named, _, host = host.rpartition("@")
+        if user and user != named:
+            raise MapleError(f"--host names the user {named}, and --user {user}. Leave one out.")
+        user = named
     way = {"host": host, "user": user, "port": port, "stand_in": stand_in}
     way["via"] = "here" if here else "shared" if login else None
     way["ssh_config"] = str(ssh_config.expanduser().absolute()) if ssh_config else None

@@ -17,7 +17,7 @@ def chat(
         bool, typer.Option("--no-model", help="Run the fixed dialogue, whatever the config says.")
     ] = False,
 ) -> None:
-    """Write, check, verify and diagnose in a conversation, with or without a local model.
+    """Work in a conversation, with or without a local model.
 
     Example: maple chat --model llama3.1:8b
     """

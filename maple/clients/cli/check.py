@@ -1,9 +1,8 @@
 """`maple check`"""
 
 import difflib
-import shutil
+import shlex
 import sys
-import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,15 +11,26 @@ import typer
 
 from maple.clients.cli import options
 from maple.clients.cli.drawing import draw_layout
-from maple.clients.cli.files import Source, files_for, read_text
-from maple.clients.cli.terminal import BAD_INPUT, NOT_DONE, complain, confirm, printable, tell
+from maple.clients.cli.files import STANDARD, Source, files_for, read_text
+from maple.clients.cli.terminal import (
+    BAD_INPUT,
+    NOT_DONE,
+    complain,
+    confirm,
+    printable,
+    tell,
+    wrapped,
+)
 from maple.errors import MapleError
 from maple.store.atomic import replace_file
 
 if TYPE_CHECKING:
     from maple.check import Report
 
-_STDIN = Path("-")
+_NO_SCRIPTS = {
+    ".py": "Python code. Name the job script, and the code's folder with --source",
+    **dict.fromkeys((".log", ".out", ".err"), "a log. `maple diagnose` reads those"),
+}
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
@@ -54,7 +64,7 @@ def check(
     if cluster:
         Workspace.current().catalogue.require(cluster)
     files_for(None, source)
-    if write and _STDIN in paths:
+    if write and STANDARD in paths:
         raise MapleError("--write needs a file. For standard input, --fix shows the diff.")
     results: list[dict[str, Any]] = []
     status = 0
@@ -87,6 +97,8 @@ def _check_file(
     from maple.workflow.check import check as check_text
 
     text = read_text(path)
+    if kind := _NO_SCRIPTS.get(path.suffix):
+        tell("warning", f"{path} is checked as a shell script, but is named like {kind}.", "yellow")
     report = check_text(text, cluster, files, codes)
     if not as_json:
         _show(path, report)
@@ -95,15 +107,24 @@ def _check_file(
     diff = _diff(path, text, report.fixed())
     if not as_json:
         typer.echo(printable(diff).rstrip("\n") or "Nothing here can be repaired mechanically.")
-    may_ask = not as_json and path != _STDIN
+    may_ask = not as_json and path != STANDARD
     written = bool(diff) and (write or (may_ask and confirm(f"Make these changes in {path}?")))
     if written:
-        _replace(path, report.fixed())
+        _replace(path, text, report.fixed())
         report = check_text(report.fixed(), cluster, files, codes)
         tell("saved", f"{path}. Now: {report.verdict}", "green")
     elif diff and may_ask:
         tell("note", f"{path} is unchanged. Add --write to make these changes.", "cyan")
+    if not as_json and (written or not diff) and _has_launch_error(report):
+        command = f"maple port {shlex.quote(str(path))} --to {report.cluster or 'CLUSTER'}"
+        tell("note", f"`{command}` writes the launch anew.", "cyan")
     return report, {"diff": diff, "written": written}
+
+
+def _has_launch_error(report: "Report") -> bool:
+    from maple.check.catalogue import LAUNCH_CODES
+
+    return any(each.severity == "error" and each.code in LAUNCH_CODES for each in report.findings)
 
 
 def _show(path: Path, report: "Report") -> None:
@@ -119,11 +140,10 @@ def _show(path: Path, report: "Report") -> None:
 
 
 def _indented(text: str) -> str:
-    width = min(shutil.get_terminal_size().columns, 110) - 4 if sys.stdout.isatty() else 10_000
-    lines = textwrap.wrap(
-        printable(text), max(width, 30), break_long_words=False, break_on_hyphens=False
+    text = printable(text).replace("\n", " ")
+    return "\n".join(
+        f"    {line}" for line in (wrapped(text, 4) if sys.stdout.isatty() else [text])
     )
-    return textwrap.indent("\n".join(lines), "    ")
 
 
 def _diff(path: Path, before: str, after: str) -> str:
@@ -134,7 +154,9 @@ def _diff(path: Path, before: str, after: str) -> str:
     return "".join(line if line.endswith("\n") else line + unended for line in lines)
 
 
-def _replace(path: Path, text: str) -> None:
+def _replace(path: Path, checked: str, text: str) -> None:
+    if read_text(path) != checked:
+        raise MapleError("It changed while it was checked, so nothing was saved. Check it again.")
     try:
         replace_file(path, text.encode())
     except OSError as error:

@@ -7,6 +7,7 @@ from typer.core import TyperGroup
 
 from maple.clients.cli import add_cluster, options
 from maple.clients.cli.terminal import print_file, print_table, printable, tell_notes
+from maple.errors import MapleError
 
 if TYPE_CHECKING:
     from maple.clusters.profile import Profile
@@ -26,7 +27,7 @@ class _ShowByDefault(TyperGroup):
 
 app = typer.Typer(
     cls=_ShowByDefault,
-    help="List the clusters, show one (maple clusters ID), or add your own.",
+    help="List the clusters, show one by its ID, or add your own.",
     rich_markup_mode=None,
 )
 app.command()(add_cluster.add)
@@ -39,6 +40,8 @@ def show(cluster: ClusterId = None, as_json: options.AsJson = False) -> None:
     from maple.workflow.workspace import Workspace
 
     catalogue = Workspace.current().catalogue
+    if cluster == "list" and not catalogue.find(cluster):
+        cluster = None
     summaries = [cluster_summary(profile) for profile in catalogue.values()]
     if as_json:
         options.print_json(cluster_detail(catalogue.require(cluster)) if cluster else summaries)
@@ -104,12 +107,16 @@ def templates(
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """List the launch templates, those of one cluster, or show one for an example job."""
+    """List the launch templates, or show one on a cluster."""
     from maple.workflow.overview import template_rows
     from maple.workflow.retrieve import example_of
     from maple.workflow.workspace import Workspace
 
     workspace = Workspace.current()
+    if cluster and not workspace.catalogue.find(cluster):
+        known, _ = template_rows(None, None, workspace)
+        if any(row["name"] == cluster for row in known):
+            raise MapleError(f"Name the cluster first: `maple templates CLUSTER {cluster}`.")
     if cluster and name:
         example = example_of(cluster, name, workspace)
         if as_json:

@@ -1,18 +1,18 @@
 """`maple compare`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from maple.clients.cli import options
-from maple.clients.cli.files import read_text
+from maple.clients.cli.files import read_request, script_named
 from maple.clients.cli.terminal import NOT_DONE, print_table, tell, tell_notes
 
 
 def compare(
     request: Annotated[
-        list[str], typer.Argument(metavar="REQUEST", help="The job in your own words; - for stdin.")
+        list[str],
+        typer.Argument(metavar="REQUEST", help="The job in words, or its script; - for stdin."),
     ],
     clusters: Annotated[
         list[str] | None,
@@ -30,13 +30,13 @@ def compare(
     assignments: options.Assignments = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Compare your clusters for a job: fit, queue, cost and expected start.
+    """Compare your clusters for a job: fit, cost and start.
 
     Example: maple compare "16 GPUs for 6 hours"
     """
     from maple.workflow.compare import compare_clusters
 
-    text = read_text(Path("-")) if request == ["-"] else " ".join(request)
+    text = script_named(request) or read_request(request)
     overrides = options.overrides_from(assignments)
     result = compare_clusters(text, overrides, clusters=clusters or (), dial=connect)
     if as_json:

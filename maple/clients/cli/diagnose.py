@@ -80,7 +80,19 @@ def _answer(subjects: list[str], given: "Circumstances") -> "Troubleshooting":
         is_words = len(text.split()) > 1 and not all(re.search(r"/|\.\w+$", s) for s in subjects)
         if text.isdigit() or is_words or len(subjects[0].split()) > 2:
             return troubleshoot(text, given, may_fetch_jobs=True)
+        if re.fullmatch(r"\d+(_\d+|\[\d*\])|\d+(\[\d*\])?\.[\w-]*(pbs|sched)[\w.-]*", text):
+            raise MapleError(f"There is no file {text}. For the job, use --job '{text}'.")
+        if re.fullmatch(r"[\w-]+", text):
+            raise MapleError(
+                f"Cannot read {text}: there is no such file. Name a job's log, or ask a question "
+                "of several words."
+            )
     answer = diagnose_log(chain.from_iterable(map(_chunks, subjects)), given)
+    answer.notes[:0] = [
+        f"Warning: {name} was read as a log. Give a job script with --script, or to `maple check`."
+        for name in subjects
+        if name.endswith((".sh", ".sbatch", ".slurm", ".pbs", ".qsub"))
+    ]
     if len(subjects) > 1:
         answer.notes.append(f"The {len(subjects)} files were read in order, as one job's output.")
     return answer

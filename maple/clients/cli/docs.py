@@ -21,7 +21,7 @@ Paths = Annotated[
 
 @app.command()
 def add(paths: Paths, cluster: options.Cluster = None) -> None:
-    """Add or refresh Markdown, reStructuredText, HTML or text, for one cluster or for all."""
+    """Add or refresh Markdown, reStructuredText, HTML or text."""
     from maple.workflow.diagnose.library import add_documentation, build_index
 
     for path in paths:
@@ -46,7 +46,8 @@ def list_added(as_json: options.AsJson = False) -> None:
     if as_json:
         options.print_json(rows)
     elif rows:
-        print_table(list(rows[0]), ([str(cell or "any") for cell in row.values()] for row in rows))
+        cells = (["any" if cell is None else str(cell) for cell in row.values()] for row in rows)
+        print_table(list(rows[0]), cells)
     tell_notes(library.notes + ([] if rows else ["Nothing is added yet. See `maple docs add`."]))
 
 

@@ -22,7 +22,10 @@ def doctor(
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Check the installation and, for a cluster, your login, account and its profile."""
+    """Check the installation, and your set-up for a cluster.
+
+    For a cluster, it logs in and compares your account and the profile with what is there.
+    """
     from maple.config import Home
     from maple.workflow.doctor.examine import apply_overrides, examine, overrides_text
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from maple.clients.cli import options
+from maple.clients.cli.files import read_request
 from maple.clients.cli.terminal import NOT_DONE, confirm, print_table, printable, tell
+from maple.errors import MapleError
 
 if TYPE_CHECKING:
     from maple.store.past import PastJob
 
-app = typer.Typer(
-    help="List and import past jobs, from which time limits are suggested.", rich_markup_mode=None
-)
+app = typer.Typer(help="List and import past jobs, to suggest time limits.", rich_markup_mode=None)
 
 Named = Annotated[str, typer.Argument(metavar="CLUSTER", autocompletion=options.complete_cluster)]
 
@@ -25,7 +25,9 @@ def list_jobs(
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to list.")] = 20,
     as_json: options.AsJson = False,
 ) -> None:
-    if context.invoked_subcommand:
+    if command := context.invoked_subcommand:
+        if cluster or as_json:
+            raise MapleError(f"Options before `{command}` are not read. Put them after it.")
         return
     from maple.store.past import PastJobs
     from maple.workflow.workspace import Workspace
@@ -58,7 +60,7 @@ def import_jobs(
     cluster: Named,
     days: Annotated[int, typer.Option(help="How far back to look.")] = 90,
 ) -> None:
-    """Read your own finished jobs from a cluster's accounts (sacct, or qstat -x)."""
+    """Read your finished jobs from a cluster's sacct or qstat."""
     from maple.job import counted
     from maple.workflow.history.record import import_history
 
@@ -69,19 +71,18 @@ def import_jobs(
 
 @app.command()
 def suggest(
-    request: Annotated[list[str], typer.Argument(metavar="REQUEST", help="The job in words.")],
+    request: options.Request,
     cluster: options.Cluster = None,
     assignments: options.Assignments = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Suggest a time limit for a job, and list the runs that it rests on."""
-    from maple.errors import MapleError
+    """Suggest a job's time limit, with the runs that it rests on."""
     from maple.job import clock
     from maple.workflow.describe import describe_job
     from maple.workflow.history.suggest import suggest_time_limit
     from maple.workflow.workspace import Workspace
 
-    job = describe_job(" ".join(request), options.overrides_from(assignments, cluster=cluster))
+    job = describe_job(read_request(request), options.overrides_from(assignments, cluster=cluster))
     if job.missing:
         raise MapleError(" ".join(question.question for question in job.missing))
     found = suggest_time_limit(job.spec, Workspace.current())

@@ -36,7 +36,10 @@ def install(
     ] = None,
     name: Annotated[str, typer.Option(help="The server's name in the client.")] = "maple",
 ) -> None:
-    """Add Maple to a desktop or IDE assistant, keeping the rest of its configuration."""
+    """Add Maple to a desktop or IDE assistant.
+
+    The rest of the assistant's configuration is kept.
+    """
     from maple.clients.install.entry import server_entry
 
     assistant = assistant_named(client)

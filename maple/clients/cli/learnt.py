@@ -1,26 +1,30 @@
 """`maple learnt`"""
 
-import json
 from typing import Annotated
 
 import typer
 
 from maple.clients.cli import options
 from maple.clients.cli.terminal import print_table, tell
+from maple.errors import MapleError
 
 
 def learnt(
     cluster: options.Cluster = None,
-    export: Annotated[bool, typer.Option("--export", help="Print them whole, as JSON.")] = False,
+    export: Annotated[
+        bool, typer.Option("--export", "--json", help="Print them whole, as JSON.")
+    ] = False,
     forget: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Forget the one with this id, or all of a cluster's."),
     ] = None,
 ) -> None:
-    """List, export or forget what Maple has learnt from repairs that passed."""
+    """List, export or forget what repairs have taught Maple."""
     from maple.store import learnt as store
     from maple.workflow.workspace import Workspace
 
+    if forget and export:
+        raise MapleError("Export first, and then forget in a command of its own.")
     workspace = Workspace.current()
     if forget:
         for template in store.forget(workspace.home, forget):
@@ -32,7 +36,7 @@ def learnt(
     templates = store.recall(workspace.home, cluster)
     templates += [] if export else store.recall_site(workspace.home, cluster)
     if export:
-        print(json.dumps([each.model_dump(mode="json") for each in templates], indent=2))
+        options.print_json([each.model_dump(mode="json") for each in templates])
     elif templates:
         rows = [
             (

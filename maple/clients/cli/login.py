@@ -14,7 +14,10 @@ def login(
     ],
     close: Annotated[bool, typer.Option("--close", help="End the login; jobs go on.")] = False,
 ) -> None:
-    """Log in once with a password or one-time code, for Maple to share. ssh does the asking."""
+    """Log in once with a password or one-time code.
+
+    ssh does the asking, and Maple shares that login.
+    """
     from maple.remote.connect import runs_here
     from maple.remote.shared import close_login, open_login
     from maple.workflow.workspace import Workspace

@@ -20,7 +20,12 @@ def port(
     target: Annotated[
         str | None,
         typer.Option(
-            "--to", metavar="CLUSTER", autocompletion=options.complete_cluster, help="The target."
+            "--to",
+            "--cluster",
+            "-c",
+            metavar="CLUSTER",
+            autocompletion=options.complete_cluster,
+            help="The target; the script's own cluster repairs its launch.",
         ),
     ] = None,
     output: options.Output = None,
@@ -30,7 +35,7 @@ def port(
     force: options.Force = False,
     source: Source = None,
 ) -> None:
-    """Port a job script to another cluster, or repair its launch on its own.
+    """Move a job script to another cluster, or mend its launch.
 
     Example: maple port train.sbatch --to polaris -A MyProject -o train.pbs
     """

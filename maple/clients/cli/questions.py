@@ -1,6 +1,8 @@
 """Asking at the terminal for what a job lacks."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from itertools import dropwhile
 from typing import TYPE_CHECKING, Any
 
 from maple.clients.cli.options import words_of
@@ -10,6 +12,9 @@ from maple.errors import MapleError
 if TYPE_CHECKING:
     from maple.job import Question
     from maple.workflow.results import Written
+
+_SIZE = ("nodes", "gpus_per_node", "total_gpus")
+_LAUNCHERS = ("torchrun", "deepspeed", "accelerate", "srun", "mpiexec", "mpirun", "ibrun")
 
 
 def until_complete(
@@ -22,25 +27,49 @@ def until_complete(
         tell("question", question.question, "magenta")
         answer = ask("[Y/n, or another job]" if question.proposal else ">")
         try:
-            answered = overrides | as_overrides(question, answer)
+            if answer.isdecimal() and question.field == "nodes" and "GPU" in question.question:
+                raise MapleError(f'Say which: "{answer} nodes" or "{answer} GPUs".')
+            answered = _revised(overrides, as_overrides(question, answer))
             result, overrides = write(answered), answered
         except MapleError as error:
             complain(str(error))
     return result
 
 
+def _revised(overrides: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The overrides with the changes, less a size that would contradict them."""
+    stale: list[str] = []
+    if changes.keys() & _SIZE:
+        stale += _SIZE if "total_gpus" in changes else ["total_gpus"]
+    return {field: value for field, value in overrides.items() if field not in stale} | {**changes}
+
+
 def as_overrides(question: "Question", answer: str) -> dict[str, Any]:
+    """Raises MapleError for an answer that says nothing."""
     from maple.extract.sentence import read_sentence
     from maple.workflow.workspace import Workspace
 
+    field = question.field
     if question.proposal and answer.lower() in ("", "y", "yes", "ok"):
         return dict(question.proposal)
-    if question.field == "entrypoint":
-        words = [word for word in words_of(answer) if word not in ("python", "python3")]
-        entrypoint, *arguments = words[words[:1] == ["-m"] :] or [""]
-        return {"entrypoint": entrypoint} | ({"arguments": arguments} if arguments else {})
-    if question.field == "cluster" or answer.isdecimal():
-        return {question.field: answer}
-    if stated := read_sentence(answer, Workspace.current().catalogue).spec.stated():
+    if not answer:
+        raise MapleError("Type an answer, or Ctrl-C to stop.")
+    if field == "entrypoint" and answer.split()[0] not in _LAUNCHERS:
+        return _program(words_of(answer))
+    if field == "walltime_seconds" and answer.isdecimal():
+        raise MapleError(f'Say which: "{answer} minutes" or "{answer} hours".')
+    if field == "cluster" or answer.isdecimal():
+        return {field: answer}
+    stated = read_sentence(answer, Workspace.current().catalogue).spec.stated()
+    if field not in (*_SIZE, "entrypoint", *stated):
+        return {field: answer}
+    if stated:
         return stated
     raise MapleError('Say what should run, as in "2 nodes, 4 GPUs each, 3 hours".')
+
+
+def _program(words: list[str]) -> dict[str, Any]:
+    """A program and its arguments, typed with or without the Python that runs it."""
+    before = re.compile(r"python[\d.]*|-[um]")
+    entrypoint, *arguments = [*dropwhile(before.fullmatch, words)] or [""]
+    return {"entrypoint": entrypoint} | ({"arguments": arguments} if arguments else {})

@@ -1,12 +1,13 @@
 """`maple script`"""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from maple.clients.cli import options
-from maple.clients.cli.files import Source, files_for, read_text, save
+from maple.clients.cli.files import STANDARD, Source, files_for, read_request, save, script_named
 from maple.clients.cli.questions import until_complete
 from maple.clients.cli.terminal import NOT_DONE, print_file, tell, tell_notes
 
@@ -15,9 +16,7 @@ if TYPE_CHECKING:
 
 
 def script(
-    request: Annotated[
-        list[str], typer.Argument(metavar="REQUEST", help="The job in your own words; - for stdin.")
-    ],
+    request: options.Request,
     output: options.Output = None,
     as_json: options.AsJson = False,
     launch_only: Annotated[
@@ -35,8 +34,10 @@ def script(
     """
     from maple.workflow.write import write_launch_script
 
-    text = read_text(Path("-")) if request == ["-"] else " ".join(request)
-    files = files_for(None, source)
+    text, files = read_request(request), files_for(None, source)
+    if script_named(request):
+        advice = f"To move or mend it, use `maple port {request[0]} --to CLUSTER`."
+        tell("warning", f"{request[0]} is a job script, and is not read here. {advice}", "yellow")
     result = until_complete(
         lambda overrides: write_launch_script(text, overrides, files, launch_only=launch_only),
         options.overrides_from(assignments, cluster=cluster, account=account),
@@ -47,6 +48,7 @@ def script(
 
 def deliver(result: "Written", output: Path | None, as_json: bool, force: bool) -> None:
     """Print or save a written script. Exits with NOT_DONE if there is none, or it has an error."""
+    output = None if output == STANDARD else output
     if result.script and output:
         save(result.script, result.files, output, force)
     if as_json:
@@ -62,7 +64,7 @@ def _show(result: "Written", saved: bool) -> None:
         print_file(result.script)
         for name, text in result.files.items():
             tell("file", f"{name}, which -o saves beside the script:\n{text.rstrip()}", "green")
-    tell_notes(result.notes)
+    tell_notes([*_paths_of_this_machine(result), *result.notes])
     for finding in result.findings:
         text = f"line {finding.line}: {finding.message} {finding.fix} [{finding.code}]"
         tell(finding.severity, text, "red" if finding.severity == "error" else "yellow")
@@ -71,3 +73,24 @@ def _show(result: "Written", saved: bool) -> None:
     if result.evidence and result.evidence_detail:
         summary = result.evidence_detail.partition(" Sources:")[0]
         tell("evidence", f"{result.evidence}. {summary}", "cyan")
+
+
+def _paths_of_this_machine(result: "Written") -> list[str]:
+    """The user's shell expands ~ and $HOME before Maple sees them."""
+    spec, home = result.spec, os.path.expanduser("~") + os.sep
+    paths = (spec.venv, spec.conda_env, spec.container, spec.workdir, spec.entrypoint, *spec.mounts)
+    own = [path for path in paths if path and path.startswith(home)]
+    if not (own and result.script and spec.cluster):
+        return []
+    from maple.remote.connect import runs_here
+    from maple.workflow.workspace import Workspace
+
+    workspace = Workspace.current()
+    profile = workspace.catalogue.require(spec.cluster)
+    if runs_here(profile, workspace.config.for_cluster(profile.id).connection):
+        return []
+    return [
+        f"Warning: {path} is in your home on this machine. For your home on {profile.name}, "
+        f"write '~/{path.removeprefix(home)}', in single quotes."
+        for path in own
+    ]
