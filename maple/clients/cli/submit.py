@@ -1,6 +1,5 @@
 """`maple submit`"""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,9 +8,8 @@ import typer
 from maple.clients.cli import options
 from maple.clients.cli.consent import Yes, settle_consent
 from maple.clients.cli.files import FilesBeside, read_text
-from maple.clients.cli.runs import conclude, follow_on_screen, show, tell_how_to_resume
+from maple.clients.cli.runs import conclude, follow_on_screen, interrupted, show, tell_how_to_resume
 from maple.clients.cli.terminal import tell
-from maple.errors import MapleError
 
 if TYPE_CHECKING:
     from maple.workflow.runs.record import Record
@@ -58,14 +56,14 @@ def submit(
     """
     from maple.workflow.runs.jobs.intake import prepare_job
 
-    if not cluster:
-        raise MapleError("Say where to run it, as in --cluster perlmutter. See `maple clusters`.")
+    text = read_text(file)
+    cluster = options.cluster_to_run(text, cluster)
     overrides = options.overrides_from(assignments, account=account, workdir=workdir)
     record = prepare_job(
-        read_text(file),
+        text,
         cluster,
         files=FilesBeside(file),
-        overrides=overrides | ({"walltime_seconds": _seconds_in(time)} if time else {}),
+        overrides=overrides | ({"walltime_seconds": options.seconds_in(time)} if time else {}),
         resubmit=resubmit,
         max_cost=max_cost,
         chain=chain,
@@ -76,13 +74,16 @@ def submit(
         run = follow_on_screen(run.run_id, stops_on_interrupt=run.cluster == "local")
         conclude(run, as_json)
     else:
-        _see_submitted(record, as_json)
+        _see_submitted(record, run.run_id, as_json)
 
 
-def _see_submitted(record: "Record", as_json: bool) -> None:
+def _see_submitted(record: "Record", run_id: str, as_json: bool) -> None:
     from maple.workflow.runs import calls
 
-    run = calls.open_run(record, wait=_SUBMIT_SECONDS)
+    try:
+        run = calls.open_run(record, wait=_SUBMIT_SECONDS)
+    except KeyboardInterrupt:
+        interrupted(run_id, stops=False)
     if run.state not in ("queued", "running") or not run.is_handed_over:
         conclude(run, as_json)
         return
@@ -90,16 +91,3 @@ def _see_submitted(record: "Record", as_json: bool) -> None:
     if record.request.recovery.resubmit:
         tell("note", "It is resubmitted only while `maple watch` or a Maple server runs.", "cyan")
     tell_how_to_resume(run.run_id)
-
-
-def _seconds_in(text: str) -> int:
-    """A bare number is refused: Slurm reads it as minutes, and PBS as seconds."""
-    units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-    if found := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,6}):(\d\d):(\d\d)", text):
-        return sum(
-            int(n or 0) * unit for n, unit in zip(found.groups(), units.values(), strict=True)
-        )
-    part = r"(\d{1,9}(?:\.\d+)?) ?(d|h|min|m|s) ?"
-    if not re.fullmatch(f"(?:{part})+", text):
-        raise MapleError(f"{text[:60]!r} is not a time. Write it as 48h, 1h30m or 48:00:00.")
-    return round(sum(float(n) * units[unit[0]] for n, unit in re.findall(part, text)))

@@ -44,10 +44,10 @@ def verify(
     """
     from maple.workflow.runs import calls
 
-    if not cluster:
-        raise MapleError("Say where to run it, as in --cluster local. See `maple clusters`.")
+    text = read_text(file)
+    cluster = options.cluster_to_run(text, cluster)
     record = calls.prepare(
-        read_text(file),
+        text,
         cluster,
         level,
         repair=repair,
