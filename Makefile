@@ -5,6 +5,8 @@ DIST ?= dist
 TORCH := torch==2.13.0
 # Three workers keep two cores busy while the lab waits. A file's tests share their servers.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile
+# Tests start Maple hundreds of times, and each start would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo setup test test-all lint frameworks ollama lab-packages lab matrix repairs evaluate replay bench archive
 
