@@ -12,7 +12,7 @@ import traceback
 from datetime import timedelta
 
 from miniapp_report import STEP_TOLERANCE, Reporter
-from miniapp_scheduler import launcher_variables
+from miniapp_scheduler import launcher_variables, spawned_variables
 
 
 def parse_options() -> argparse.Namespace:
@@ -23,14 +23,14 @@ def parse_options() -> argparse.Namespace:
     add("--reports", default=os.path.join(os.path.dirname(os.path.abspath(__file__)), "reports"))
     add("--timeout", type=lambda text: timedelta(seconds=float(text)), default="120")
     add("--backend", help="default: the device's own")
-    add("--ranks-from", choices=["launcher", "scheduler"], default="launcher")
+    add("--ranks-from", choices=["launcher", "scheduler", "spawn"], default="launcher")
     add("--deepspeed-config", help="build the ops that this config needs")
     add("--stand-in", action="store_true", help="accelerate: run a launch meant for GPUs on CPUs")
     add("--fsdp1", action="store_true", help="use FSDP1 even where FSDP2 exists")
     add("--tensor", type=int, default=1, help="3d: the tensor-parallel degree")
     add("--pipeline", type=int, default=1, help="3d: the number of stages")
-    add("--nodes", type=int, default=1, help="lightning: the Trainer's num_nodes")
-    add("--ranks-per-node", type=int, default=1, help="lightning: the Trainer's devices")
+    add("--nodes", type=int, default=1, help="for lightning and spawn")
+    add("--ranks-per-node", type=int, default=1, help="for lightning and spawn")
     add("--local_rank", "--local-rank", help="ignored; some launchers add it")
     add("--ignore-rest", nargs=argparse.REMAINDER, help="the replaced program's arguments")
     words = sys.argv[1:]
@@ -56,12 +56,10 @@ def run(options: argparse.Namespace, reporter: Reporter) -> bool:
     )
 
 
-def main() -> None:
+def be_a_rank(options: argparse.Namespace, variables: dict[str, str]) -> None:
     # The run is charged, and collecting takes up to half of the time that its imports do.
     gc.set_threshold(1_000_000)
-    options = parse_options()
-    if options.ranks_from == "scheduler":
-        os.environ.update(launcher_variables(os.environ))
+    os.environ.update(variables)
     # Only at this level does NCCL say which network it chose.
     if os.environ.get("NCCL_DEBUG", "").upper() != "TRACE":
         os.environ["NCCL_DEBUG"] = "INFO"
@@ -74,6 +72,18 @@ def main() -> None:
         reporter.die(error)
     if not sound:
         sys.exit("The mini-app's collectives or weights differ from the reference.")
+
+
+def main() -> None:
+    options = parse_options()
+    if options.ranks_from == "spawn":
+        from miniapp_spawn import free_port, spawn
+
+        if options.nodes == 1 and not os.environ.get("MASTER_PORT"):
+            os.environ["MASTER_PORT"] = str(free_port())
+        ranks = spawned_variables(os.environ, options.nodes, options.ranks_per_node)
+        sys.exit(spawn(be_a_rank, [(options, variables) for variables in ranks]))
+    be_a_rank(options, launcher_variables(os.environ) if options.ranks_from == "scheduler" else {})
 
 
 if __name__ == "__main__":

@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from typing import Mapping
 
-# MPI's come first: under mpiexec inside a Slurm job, SLURM_PROCID is the node's index.
+# Slurm's come last: under mpiexec inside a Slurm job, SLURM_PROCID is the node's index.
+# Horovod's are those of `horovodrun` where it runs without MPI.
 _RANK = (
-    "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "PMI_RANK", "SLURM_PROCID",
+    "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "PMI_RANK", "HOROVOD_RANK",
+    "SLURM_PROCID",
 )  # fmt: skip
 _LOCAL_RANK = (
     "OMPI_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID",
-    "MPI_LOCALRANKID", "PMI_LOCAL_RANK", "SLURM_LOCALID",
+    "MPI_LOCALRANKID", "PMI_LOCAL_RANK", "HOROVOD_LOCAL_RANK", "SLURM_LOCALID",
 )  # fmt: skip
-_WORLD = ("OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
+_WORLD = ("OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE", "HOROVOD_SIZE", "SLURM_NTASKS")
 
 
 def launcher_variables(env: Mapping[str, str]) -> dict[str, str]:
@@ -39,6 +41,16 @@ def launcher_variables(env: Mapping[str, str]) -> dict[str, str]:
         "MASTER_ADDR": env.get("MASTER_ADDR") or head,
         "MASTER_PORT": env.get("MASTER_PORT") or str(port),
     }
+
+
+def spawned_variables(env: Mapping[str, str], nodes: int, each: int) -> list[dict[str, str]]:
+    """Those of each rank that a node's one Python starts. The script's own numbering holds."""
+    own = launcher_variables(env)
+    node = int(env.get("NODE_RANK") or env.get("RANK") or own["RANK"])
+    return [
+        dict(own, RANK=str(node * each + at), LOCAL_RANK=str(at), WORLD_SIZE=str(nodes * each))
+        for at in range(each)
+    ]
 
 
 def _pbs_hosts(env: Mapping[str, str]) -> list[str]:

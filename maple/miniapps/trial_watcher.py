@@ -13,6 +13,7 @@ import socket
 import sys
 import threading
 import time
+from typing import Any
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 REPORTS = os.path.join(os.path.dirname(HERE), "reports")
@@ -20,12 +21,16 @@ REPORTS = os.path.join(os.path.dirname(HERE), "reports")
 
 class Watcher:
     def __init__(self) -> None:
+        self.hooked = self.is_stepping = False
+
+    def begin(self) -> None:
+        """In a new process, or in a forked one, which has lost the thread."""
         self.rank = self.world = None
         self.steps = 0
-        self.slowest_step = self.last_step = 0.0
-        self.hooked = False
+        self.slowest_step = self.last_step = self.first_at = self.last_at = 0.0
         self.pid = os.getpid()
         self.lock = threading.Lock()
+        threading.Thread(target=self.watch, daemon=True).start()
 
     def watch(self) -> None:
         while True:
@@ -36,26 +41,53 @@ class Watcher:
         """Finds nothing. Python asks at each import, so the hook is in before the first step."""
         # `torch.optim` deletes its attribute of this name, but the module stays listed.
         module = sys.modules.get("torch.optim.optimizer")
-        register = getattr(module, "register_optimizer_step_post_hook", None)
-        if register and not self.hooked:
+        if module and hasattr(module, "register_optimizer_step_post_hook") and not self.hooked:
             self.hooked = True
-            register(self.count_step)
+            module.register_optimizer_step_pre_hook(self.open_step)
+            module.register_optimizer_step_post_hook(self.count_step)
+
+    def open_step(self, *_: object) -> None:
+        self.is_stepping = True
 
     def count_step(self, *_: object) -> None:
-        now = time.monotonic()
+        # An optimizer that wraps another, as Horovod's does, ends each step twice.
+        if not self.is_stepping:
+            return
+        self.is_stepping = False
+        # A forked process that steps is a rank; a data loader's worker never does.
+        if os.getpid() != self.pid:
+            self.begin()
+        now, self.last_at = time.monotonic(), time.time()
         if self.steps:
             self.slowest_step = max(self.slowest_step, now - self.last_step)
+        else:
+            self.first_at = self.last_at
         self.steps, self.last_step = self.steps + 1, now
-        if self.steps == 1:
+        # A forked process runs nothing at its exit, so the steps that decide are written at once.
+        if self.steps <= 2:
             self.write()
 
+    def look_for_group(self) -> None:
+        own, horovod = sys.modules.get("torch.distributed"), sys.modules.get("horovod.torch")
+        # A module may be half imported, or its group not yet made or half destroyed.
+        absent = (AttributeError, RuntimeError, ValueError)
+        with contextlib.suppress(*absent):
+            if own and own.is_initialized():
+                self.note_group(own.get_rank(), own.get_world_size())
+        with contextlib.suppress(*absent):
+            if horovod:
+                self.note_group(horovod.rank(), horovod.size())
+
+    def note_group(self, rank: Any, world: Any) -> None:
+        """Of several groups, the largest is the one that trains together."""
+        if world >= (self.world or 1):
+            self.rank, self.world = rank, world
+
     def write(self) -> None:
-        group = sys.modules.get("torch.distributed")
-        # The module may be half imported, or the group half destroyed.
-        with contextlib.suppress(AttributeError, RuntimeError, ValueError):
-            if group and group.is_initialized():
-                self.rank, self.world = group.get_rank(), group.get_world_size()
-        if os.getpid() != self.pid or (self.rank is None and not self.steps):
+        if os.getpid() != self.pid:
+            return
+        self.look_for_group()
+        if self.rank is None and not self.steps:
             return
         local_rank = os.environ.get("LOCAL_RANK", "")
         gpus = [sys.modules.get(name) for name in ("torch.cuda", "torch.xpu")]
@@ -68,6 +100,8 @@ class Watcher:
             "steps": self.steps,
             "slowest_step": self.slowest_step,
             "quiet_seconds": time.monotonic() - self.last_step if self.steps else 0,
+            "first_step_at": self.first_at,
+            "last_step_at": self.last_at,
         }
         name = f"{facts['host']}-{self.pid}.jsonl"
         draft = os.path.join(HERE, name)
@@ -89,6 +123,6 @@ def run_shadowed_module() -> None:
 if __name__ == "sitecustomize":
     watcher = Watcher()
     sys.meta_path.insert(0, watcher)
-    threading.Thread(target=watcher.watch, daemon=True).start()
+    watcher.begin()
     atexit.register(watcher.write)
     run_shadowed_module()

@@ -11,7 +11,7 @@ ENTRY = "miniapp.py"
 REPORT_FOLDER = "reports"
 
 _ZERO = ("zero1", "zero2", "zero3")
-_COMMON = ("report", "scheduler", "devices", "model", "group")
+_COMMON = ("report", "scheduler", "spawn", "devices", "model", "group")
 _MODULES = {
     "pytorch": ("pytorch",),
     "deepspeed": ("deepspeed", "ops"),
@@ -43,6 +43,7 @@ def choose(
     pipeline_parallel: int | None = None,
     backend: Backend | None = None,
     ranks_from_scheduler: bool = False,
+    spawns: bool = False,
     stand_in: bool = False,
     deepspeed_config: str | None = None,
     timeout_seconds: int | None = None,
@@ -50,6 +51,7 @@ def choose(
     """The mini-app for a run of this size. 3D degrees that are not given are chosen to fit it.
 
     `ranks_from_scheduler` is for a job whose own program reads Slurm's or MPI's rank variables.
+    `spawns` is for one whose program starts each node's ranks itself.
     `stand_in` is for a script written for GPUs that runs on a test cluster without any.
     `deepspeed_config` is a path on the cluster. Raises MapleError if the degrees do not fit.
     """
@@ -59,10 +61,10 @@ def choose(
     if app == "3d":
         degrees = _degrees(nodes, ranks_per_node, tensor_parallel, pipeline_parallel)
         options["--tensor"], options["--pipeline"] = degrees
-    if app == "lightning":
+    if app == "lightning" or spawns:
         options |= {"--nodes": nodes, "--ranks-per-node": ranks_per_node}
-    elif ranks_from_scheduler:
-        options["--ranks-from"] = "scheduler"
+    if app != "lightning" and (spawns or ranks_from_scheduler):
+        options["--ranks-from"] = "spawn" if spawns else "scheduler"
     if "deepspeed" in _MODULES[app]:
         options["--deepspeed-config"] = deepspeed_config
     words = [word for flag, value in options.items() if value for word in (flag, str(value))]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from importlib.resources import files as packaged
 from typing import NamedTuple
 
 from maple.clusters.placement import Placement
@@ -22,19 +21,26 @@ from maple.verify.program import with_miniapp, without_outputs
 from maple.verify.prune import prune
 from maple.verify.request import array_index, left_out_directives, place, with_directives
 from maple.verify.shrink import Scale, shrink
+from maple.verify.spawning import spawned_ranks
 from maple.verify.staged import Level, Size, Staged
+from maple.verify.watcher import is_watched, passing_watcher, watcher_export, watcher_files
 
 MAX_NODES = 2
 _SECONDS = 300
 # For a real program's start, and for compiling DeepSpeed's ops.
 _LONGER_SECONDS = 600
-_WATCHER_FOLDER = "watcher"
+_UNWATCHED = (
+    "The launch does not pass PYTHONPATH on, so Maple cannot see the ranks train, and the trial "
+    "passes only if the program ends within its time."
+)
 _ROUTINE_FILES = ("activate", "conda.sh", "mamba.sh", ".bashrc", ".bash_profile", ".profile")
 
 
 class _Method(NamedTuple):
     framework: Framework
     strategy: Strategy
+    # The ranks that the program itself starts on each node of the real job.
+    spawned: int | None
 
 
 def stage(
@@ -53,19 +59,21 @@ def stage(
     job = draft.job
     _refuse_unfit(job, profile)
     spec = extract_from(job).spec
-    method = _method(job, spec, overrides)
-    scale, warnings = _scale(job, spec, overrides, level)
+    method = _method(job, spec, files, overrides)
+    scale, warnings = _scale(job, spec, method, overrides, level)
     seconds = _seconds(job, method, level, overrides)
     placement = place(job, profile, scale, seconds, overrides.queue)
 
     pruned = prune(draft, keep_earlier_steps=level == "trial")
     draft, outputs = without_outputs(pruned.draft, keep_profilers=level == "trial")
     draft, shrunk = shrink(draft.job, with_directives(draft, placement, scale, overrides), scale)
-    ranks = _ranks_per_node(draft.job, scale, method)
+    ranks = _ranks_per_node(draft.job, scale, method, level)
     app = _miniapp(draft, spec, method, scale.nodes, ranks, stand_in) if level != "trial" else None
     draft = _with_settings(draft, job, level)
+    warnings += [] if app or is_watched(draft) else [_UNWATCHED]
     draft = (with_miniapp(draft, app) if app else draft).settled_in(folder)
-    warnings += [*pruned.warnings, *_warnings(job, spec, placement, app, ranks, overrides)]
+    warnings += [*pruned.warnings, *_rank_warnings(job, method, placement, app, ranks)]
+    warnings += _warnings(job, spec, placement, app, overrides)
     directives = [
         f"Line {each.line}: `{job.text_at(each.span)[:80]}` ({reason})."
         for each, reason in left_out_directives(job, scale, overrides).items()
@@ -73,7 +81,7 @@ def stage(
     return Staged(
         level=level,
         script=draft.text,
-        files=draft.files | (app.files if app else _watcher()),
+        files=draft.files | (app.files if app else watcher_files()),
         start_in=workdir or folder,
         miniapp=app.name if app else None,
         expectation=_expectation(placement, ranks, method, app, stand_in),
@@ -128,17 +136,18 @@ def _refuse_unfit(job: JobScript, profile: Profile) -> None:
         raise cannot_stage("it expands or loops past the reader's limit")
 
 
-def _method(job: JobScript, spec: JobSpec, overrides: JobSpec) -> _Method:
+def _method(job: JobScript, spec: JobSpec, files: Mapping[str, str], overrides: JobSpec) -> _Method:
     framework = overrides.framework or spec.framework or "pytorch"
     strategy = overrides.strategy or spec.strategy
     if strategy is None and job.launch and job.launch.launcher == "accelerate":
         # Accelerate's own default stage.
         strategy = "zero2" if job.launch.options.has("--use-deepspeed") else None
-    return _Method(framework, strategy or "ddp")
+    spawned = spawned_ranks(job, spec, framework, files, overrides)
+    return _Method(framework, strategy or "ddp", spawned)
 
 
 def _scale(
-    job: JobScript, spec: JobSpec, overrides: JobSpec, level: Level
+    job: JobScript, spec: JobSpec, method: _Method, overrides: JobSpec, level: Level
 ) -> tuple[Scale, list[str]]:
     nodes = spec.nodes or overrides.nodes
     if nodes is None and job.allocation.scheduler:
@@ -149,7 +158,7 @@ def _scale(
             f"The script is written for {nodes} nodes, and this is one machine. "
             f"Port it first: Maple can move it to {job.profile.id}."
         )
-    each = spec.gpus_per_node or overrides.gpus_per_node or 1
+    each = max(spec.gpus_per_node or overrides.gpus_per_node or 1, method.spawned or 1)
     scale = Scale(
         nodes,
         each,
@@ -170,8 +179,11 @@ def _seconds(job: JobScript, method: _Method, level: Level, overrides: JobSpec) 
     return overrides.walltime_seconds or seconds
 
 
-def _ranks_per_node(job: JobScript, scale: Scale, method: _Method) -> int:
+def _ranks_per_node(job: JobScript, scale: Scale, method: _Method, level: Level) -> int:
     """One for each GPU, unless the launch plainly means to start fewer."""
+    if method.spawned:
+        # How many a real program starts is its own affair, so a trial demands only one.
+        return 1 if level == "trial" else scale.apply("per_node", method.spawned)
     launch, layout = job.copies[0], job.layout
     started = times(layout.tasks_per_node, layout.workers_per_task) or scale.per_node
     # Accelerate's count is a total, so a low one is far more often a mistake than a choice.
@@ -192,12 +204,14 @@ def _miniapp(
             tensor = pipeline = None
     path = config.path.text if config else ""
     return choose(
-        *method,
+        method.framework,
+        method.strategy,
         nodes=nodes,
         ranks_per_node=ranks,
         tensor_parallel=tensor,
         pipeline_parallel=pipeline,
         ranks_from_scheduler=launch.launcher == "direct" and "RANK" not in launch.command.env,
+        spawns=bool(method.spawned) and ranks > 1,
         stand_in=stand_in,
         deepspeed_config=path if re.fullmatch(r"[\w./${}@+-]+", path) else None,
     )
@@ -211,13 +225,7 @@ def _with_settings(draft: Draft, original: JobScript, level: Level) -> Draft:
         # A site or a start-up file may set this, which the script then does not show.
         said = 'echo "srun takes SLURM_EXPORT_ENV=$SLURM_EXPORT_ENV"'
         lines.append(f'[ "${{SLURM_EXPORT_ENV:-ALL}}" = ALL ] || {said}')
-    if level == "trial":
-        # A program that came in `files` has moved, and still imports from where the job runs.
-        here = ':"$PWD"' if launch.program.entry.text.startswith(FOLDER) else ""
-        rest = '"${PYTHONPATH:+:$PYTHONPATH}"'
-        lines.append(f"export PYTHONPATH={FOLDER}/{_WATCHER_FOLDER}{here}{rest}")
-    else:
-        lines.append("unset NCCL_DEBUG_FILE")
+    lines.append(watcher_export(draft) if level == "trial" else "unset NCCL_DEBUG_FILE")
     if f"{FOLDER}/{DEEPSPEED_ENV}" in draft.job.trace.written:
         lines.append(f"export DS_ENV_FILE={FOLDER}/{DEEPSPEED_ENV}")
     if launch.container and launch.container.name in ("apptainer", "singularity"):
@@ -226,7 +234,8 @@ def _with_settings(draft: Draft, original: JobScript, level: Level) -> Draft:
     first = min(each.command.statement for each in training_launches(draft.job))
     # The opening line also keeps a directive that followed a command from coming into force.
     opening = [": Staged by Maple for a verification", *array_index(original)]
-    return _through_podman(draft, level).with_lines(first, lines).with_lines(0, opening)
+    draft = _through_podman(draft, level).with_lines(first, lines).with_lines(0, opening)
+    return passing_watcher(draft) if level == "trial" else draft
 
 
 def _through_podman(draft: Draft, level: Level) -> Draft:
@@ -239,11 +248,6 @@ def _through_podman(draft: Draft, level: Level) -> Draft:
     names = ["NCCL_DEBUG", "PYTHONUNBUFFERED", *(["PYTHONPATH"] if level == "trial" else [])]
     passed = "".join(f" -e {name}" for name in names)
     return draft.edited([Edit(verb._replace(start=verb.end), f"{passed} -v {FOLDER}:{FOLDER}")])
-
-
-def _watcher() -> dict[str, str]:
-    source = packaged("maple.miniapps").joinpath("trial_watcher.py").read_text(encoding="utf-8")
-    return {f"{_WATCHER_FOLDER}/sitecustomize.py": source}
 
 
 def _size(job: JobScript, placement: Placement, overrides: JobSpec) -> Size:
@@ -283,24 +287,32 @@ def _untested(job: JobScript, scale: Scale, placement: Placement, level: Level) 
         yield "What happens after the first minutes, such as evaluation and checkpoints."
 
 
-def _warnings(
-    job: JobScript,
-    spec: JobSpec,
-    placement: Placement,
-    app: MiniApp | None,
-    ranks: int,
-    overrides: JobSpec,
+def _rank_warnings(
+    job: JobScript, method: _Method, placement: Placement, app: MiniApp | None, ranks: int
 ) -> Iterator[str]:
+    gpus = counted(placement.gpus_per_node, "GPU")
     if app is None:
         yield "A trial runs your program and earlier steps, and writes where the real job does."
+        if method.spawned:
+            yield f"The launch starts one Python on each node; your program must use its {gpus}."
+            return
+    elif "spawn" in app.arguments:
+        yield (
+            f"The launch starts one Python on each node, so the mini-app starts {ranks} ranks "
+            "there itself. Your program uses those GPUs only if it does the same, as with mp.spawn."
+        )
     elif "--ranks-from" in app.arguments and job.copies[0].fan_out:
         yield (
             "The script sets no RANK, so the mini-app takes its rank from the scheduler or MPI. "
             "Your program works only if it does the same."
         )
     if ranks < placement.gpus_per_node:
-        gpus = counted(placement.gpus_per_node, "GPU")
         yield f"The launch starts {counted(ranks, 'rank')} on each node of {gpus}."
+
+
+def _warnings(
+    job: JobScript, spec: JobSpec, placement: Placement, app: MiniApp | None, overrides: JobSpec
+) -> Iterator[str]:
     if app and not (spec.strategy or overrides.strategy or app.name.startswith("accelerate")):
         yield f"The script shows no strategy, so the mini-app is {app.name}; `strategy` changes it."
     unseen = [each.name for each in job.trace.unread if each.role != "config"]

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from maple.miniapps.miniapp_ops import needed_ops
-from maple.miniapps.miniapp_scheduler import launcher_variables
+from maple.miniapps.miniapp_scheduler import launcher_variables, spawned_variables
 from tests.needs import ROOT
 
 FRAMEWORKS = {"torch", "deepspeed", "hjson", "accelerate", "lightning", "pytorch_lightning"}
@@ -72,3 +72,15 @@ def test_pals_gives_the_world_by_its_node_file(tmp_path):
 
 def test_an_unnumbered_process_is_alone():
     assert launcher_variables({"SLURM_NTASKS": "8"})["WORLD_SIZE"] == "1"
+
+
+def test_horovodrun_without_mpi_outranks_slurm():
+    env = {"HOROVOD_RANK": "5", "HOROVOD_LOCAL_RANK": "1", "HOROVOD_SIZE": "8", "SLURM_PROCID": "0"}
+    assert list(launcher_variables(env).values())[:3] == ["5", "1", "8"]
+
+
+@pytest.mark.parametrize(("env", "ranks"), [({}, ["2", "3"]), ({"NODE_RANK": "0"}, ["0", "1"])])
+def test_spawned_ranks_keep_the_scripts_numbering_even_if_it_is_wrong(env, ranks):
+    found = spawned_variables({"SLURM_PROCID": "1", "SLURM_NTASKS": "2"} | env, nodes=2, each=2)
+    assert [each["RANK"] for each in found] == ranks
+    assert [(each["LOCAL_RANK"], each["WORLD_SIZE"]) for each in found] == [("0", "4"), ("1", "4")]

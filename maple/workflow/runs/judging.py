@@ -87,6 +87,8 @@ def cancelled_elsewhere(status: Status) -> Result:
 def _success(record: Record, verdict: Verdict) -> str:
     draft = record.attempt.draft
     what = f"The mini-app {draft.miniapp}" if draft.miniapp else "The trial"
+    if not verdict.ranks:
+        return f"{what} ended without an error, but no rank was seen to train."
     hosts = counted(len({row.host for row in verdict.ranks}), "host")
     where = " of a stand-in" if record.stand_in else ""
     return f"{what} passed, with {counted(len(verdict.ranks), 'rank')} on {hosts}{where}."

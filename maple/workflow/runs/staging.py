@@ -41,13 +41,17 @@ def draft_of(sites: Sites, record: Record, script: str, files: Mapping[str, str]
     size, expected, spends = staged.placement, staged.expectation, sites.is_queued(request)
     queue = f" in {size.queue}" if size.queue and spends else ""
     staged_job = read_job_script(staged.script, staged.files, sites.profile(request))
+    ranks = counted(expected.processes, "rank")
+    if staged.level == "trial" and expected.processes == expected.hosts and size.gpus_per_node > 1:
+        # The program may start more.
+        ranks = f"at least {ranks}"
     return Draft(
         script=script,
         files=dict(files),
         request=holding.request_of(staged_job) if request.repair and spends else None,
         staged_script=shown(staged.script, files),
         miniapp=staged.miniapp,
-        size=f"{counted(expected.processes, 'rank')} on {counted(expected.hosts, 'node')}{queue}",
+        size=f"{ranks} on {counted(expected.hosts, 'node')}{queue}",
         seconds=size.seconds,
         node_hours=size.nodes * size.seconds / 3600 if spends else 0,
         cost=size.cost if spends else size.cost.model_copy(update={"amount": 0}),
