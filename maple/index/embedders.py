@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 # What sentence-transformers uses for this model; its tokenizer.json says 128.
 _MOST_TOKENS = 256
-# Login nodes have many cores, and limits on using them.
 
 
 class NotDownloaded(Exception):

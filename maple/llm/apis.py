@@ -35,7 +35,8 @@ def ask_ollama(url: str, request: Request, connection: dict[str, Any]) -> str:
 def ask_openai(url: str, request: Request, connection: dict[str, Any]) -> str:
     import httpx
 
-    base = url if urlsplit(url).path else f"{url}/v1"
+    parts = urlsplit(url)
+    address = parts._replace(path=f"{parts.path.rstrip('/') or '/v1'}/chat/completions").geturl()
     body = {
         "model": request.model,
         "messages": request.messages,
@@ -46,13 +47,13 @@ def ask_openai(url: str, request: Request, connection: dict[str, Any]) -> str:
             "json_schema": {"name": "answer", "strict": True, "schema": request.schema},
         },
     }
-    with httpx.Client(base_url=base, **connection) as client:
-        reply = client.post("chat/completions", json=body)
+    with httpx.Client(**connection) as client:
+        reply = client.post(address, json=body)
         if reply.status_code == 400 and "max_completion_tokens" in reply.text:
             # Reasoning models know the limit by this name only, and take no temperature.
             body["max_completion_tokens"] = body.pop("max_tokens")
             del body["temperature"]
-            reply = client.post("chat/completions", json=body)
+            reply = client.post(address, json=body)
     if not reply.is_success:
         raise Refused(reply.status_code, reply.text)
     return str(reply.json()["choices"][0]["message"]["content"] or "")

@@ -3,15 +3,19 @@
 import os
 import re
 import threading
+from base64 import b64encode
 from concurrent.futures import Future
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
 from pydantic import BaseModel, ValidationError
 
 from maple.config import ModelSettings
 from maple.llm.apis import ask_ollama, ask_openai
 from maple.llm.request import ModelError, Refused, Request, simplify
+
+if TYPE_CHECKING:
+    import httpx
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
@@ -63,14 +67,33 @@ def room_for_text(settings: ModelSettings, instructions: str, answer_tokens: int
 
 def connection_options(settings: ModelSettings, seconds: float) -> dict[str, Any]:
     """Keyword arguments for an httpx or Ollama client. Raises ModelError for a bad url or key."""
-    key = _api_key(settings)
+    credentials = _credentials(settings)
     return {
         "timeout": seconds,
-        "headers": {"Authorization": f"Bearer {key}"} if key else {},
+        "auth": lambda request: _authorised(request, credentials),
         "follow_redirects": False,
         # Clusters set a proxy for everything, and it cannot reach this machine's own ports.
         "trust_env": not re.fullmatch(r"localhost|127\.[\d.]+|::1|0\.0\.0\.0", _host(settings)),
     }
+
+
+def _credentials(settings: ModelSettings) -> str:
+    """The configured key, or the url's password, or Ollama's own key for Ollama's own service."""
+    key, host, parts = _api_key(settings), _host(settings), urlsplit(settings.url)
+    if not key and parts.username:
+        login = unquote(f"{parts.username}:{parts.password or ''}")
+        return f"Basic {b64encode(login.encode()).decode()}"
+    if not key and (settings.api, parts.scheme, host) == ("ollama", "https", "ollama.com"):
+        key = os.environ.get("OLLAMA_API_KEY", "").strip()
+    return key and f"Bearer {key}"
+
+
+def _authorised(request: "httpx.Request", credentials: str) -> "httpx.Request":
+    """Left to itself, Ollama's client sends $OLLAMA_API_KEY to any host, and no url's password."""
+    request.headers.pop("Authorization", None)
+    if credentials:
+        request.headers["Authorization"] = credentials
+    return request
 
 
 def _send(settings: ModelSettings, request: Request) -> str:

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 from typing import Literal
 
 import pytest
@@ -6,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from maple.config import ModelSettings
 from maple.llm import ModelError, ask
+from maple.llm.asking import connection_options
 from maple.llm.request import simplify
 from tests.scripted_server import TRICKLE, chat_reply, refusing_url, scripted_server
 
@@ -95,6 +97,27 @@ def test_the_key_is_sent_and_never_shown(api, monkeypatch):
         ask_size(server.url, api=api, api_key_variable="LAB_KEY")
     assert server.requests[0].headers["Authorization"] == "Bearer made-up-key"
     assert "made-up-key" not in str(raised.value)
+
+
+@either_api
+@pytest.mark.parametrize(("login", "sent"), [("", None), ("me:p%40ss@", "Basic bWU6cEBzcw==")])
+def test_a_server_gets_only_the_credentials_configured_for_it(api, login, sent, monkeypatch):
+    monkeypatch.setenv("OLLAMA_API_KEY", "made-up-key")
+    with scripted_server(GOOD) as server:
+        ask_size(server.url.replace("//", f"//{login}"), api=api)
+    assert server.requests[0].headers["Authorization"] == sent
+
+
+def test_ollamas_own_service_gets_ollamas_key(monkeypatch):
+    monkeypatch.setenv("OLLAMA_API_KEY", "made-up-key")
+    authorise = connection_options(ModelSettings(url="https://ollama.com"), 1)["auth"]
+    assert authorise(SimpleNamespace(headers={})).headers["Authorization"] == "Bearer made-up-key"
+
+
+def test_a_urls_query_follows_the_whole_path():
+    with scripted_server(GOOD) as server:
+        ask_size(f"{server.url}/llm?api-version=1", api="openai")
+    assert server.requests[0].path == "/llm/chat/completions?api-version=1"
 
 
 @either_api
