@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from maple.debug.search import online
+from maple.debug.search import limits, online
 from maple.debug.search.anonymous import anonymous
 from maple.workflow.diagnose import Circumstances, answer_text, troubleshoot
 from tests.scripted_server import TRICKLE, scripted_server
@@ -65,6 +65,7 @@ def test_only_the_anonymous_error_is_sent_and_only_when_asked(sites):
     answer = troubleshoot(log, Circumstances(online=True))
     assert parameters(github.requests[0])["q"] == f"{QUERY} is:issue"
     assert parameters(overflow.requests[0])["q"] == answer.sent == QUERY
+    assert parameters(overflow.requests[1])["pagesize"] == "100"
     assert QUERY in answer.notes[0] and "Authorization" not in github.requests[0].headers
     assert [(each.source, each.text) for each in answer.passages] == [
         ("https://github.com/a/b/issues/1", f"open, 2 comments: {QUERY}\nUpgrade."),
@@ -106,8 +107,32 @@ def test_a_limit_holds_for_later_searches(sites, tmp_path, github, overflow):
 
 def test_a_search_is_not_repeated_within_a_minute(sites, tmp_path):
     github, _ = sites([(200, issues(1))])
-    first, second = (online.search_online(QUERY, tmp_path, 20) for _ in range(2))
-    assert first.entries == second.entries != [] and len(github.requests) == 1
+    first, _, second = (online.search_online(q, tmp_path, 20) for q in (QUERY, "other", QUERY))
+    assert first.entries == second.entries != [] and len(github.requests) == 2
+
+
+def test_a_limit_that_another_process_met_meanwhile_is_kept(tmp_path):
+    file = tmp_path / "online-v1.json"
+    file.write_text(json.dumps({"GitHub": {"resume": 9e9, "query": "a", "at": 1, "found": []}}))
+    limits.remember(file, {"GitHub": limits.Memory()})
+    assert limits.recall(file)["GitHub"].resume == 9e9
+
+
+def test_a_damaged_memory_is_forgotten(sites, tmp_path):
+    sites([(200, issues(1))])
+    (tmp_path / "online-v1.json").write_text('{"GitHub": {"resume": "soon"}}')
+    assert online.search_online(QUERY, tmp_path, 20).entries
+
+
+def test_the_last_request_of_a_quota_is_not_wasted(sites, tmp_path):
+    sites(None, [(200, stack(QUESTION, has_more=True, quota_remaining=0))])
+    [entry] = online.search_online(QUERY, tmp_path, 20).entries
+    assert entry.text == "Question: Why?"
+
+
+def test_a_missing_certificate_file_is_a_note(sites, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
+    assert "SSL_CERT_FILE" in online.search_online(QUERY, tmp_path, 20).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -115,6 +140,7 @@ def test_a_search_is_not_repeated_within_a_minute(sites, tmp_path):
     [
         ((200, "<html>"), "documented form"),
         ((200, '{"items": [7]}'), "documented form"),
+        ((200, '{"items": [], "incomplete_results": true}'), "timed out"),
         ((302, "", {"Location": "/moved"}), "status 302"),
         ((200, issues(1, site="https://github.com.example")), "nothing matches"),
         ((200, TRICKLE), "time|slow"),
