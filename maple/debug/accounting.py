@@ -149,12 +149,12 @@ def _code(job: JobHistory) -> str | None:
 def _diagnosis(code: str, job: JobHistory) -> Diagnosis:
     fault, cause, fix = FATES[code]
     details = {
-        "job-timed-out": f"The limit was {job.time_limit}.",
-        "job-node-failed": f"Its nodes were {job.nodes[:200]}.",
+        "job-timed-out": job.time_limit and f"The limit was {job.time_limit}.",
+        "job-node-failed": job.nodes and f"Its nodes were {job.nodes[:200]}.",
         "job-never-starts": job.status.detail,
         "job-waiting": job.status.detail,
         "job-wrote-no-output": f"It should be {' and '.join(dict.fromkeys(job.log_paths))}.",
-        "job-failed": f"The status was {job.status.exit_code}.",
+        "job-failed": f"The status was {job.status.exit_code}." if job.status.exit_code else "",
     }
     if (status := job.status.exit_code) in _LIKELY_SIGNALS and code in _BY_SIGNAL.values():
         cause += f" That is unless the program itself exits with {status}, which looks the same."

@@ -15,6 +15,7 @@ from maple.errors import MapleError, explain, suggest
 BUILT_IN = Path(__file__).parent / "signatures"
 _MARKS = Path(__file__).parent / "marks.toml"
 _INHERITED = ("patterns", "role", "general", "gather", "detail", "fault", "source")
+_CODES = ("code", "refines")
 # How a rank prefix, a timestamp or a progress bar ends.
 _MESSAGE_START = r"(?:^|\d\]:?|\d:|\d\)|>:|:\d\d\S*|[st]\]| -)[ \t]*"
 
@@ -125,10 +126,15 @@ def _entries(folder: Path | None, harmless: list[str]) -> list[tuple[Path, dict[
         table = read_toml(path)
         if stray := set(table) - {"version", "harmless", "signature"}:
             raise MapleError(f"In {path}: {sorted(stray)} belong under a [[signature]].")
-        if not isinstance(table.get("signature", []), list):
+        tables, patterns = table.get("signature", []), table.get("harmless", [])
+        if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
             raise MapleError(f"In {path}: write [[signature]], with two brackets on each side.")
-        harmless += table.get("harmless", [])
-        entries += [(path, entry) for entry in table.get("signature", [])]
+        if not isinstance(patterns, list):
+            raise MapleError(f"In {path}: write harmless as a list of patterns, in brackets.")
+        if not all(isinstance(each.get(key, ""), str) for each in tables for key in _CODES):
+            raise MapleError(f"In {path}: write {' and '.join(_CODES)} as one word in quotes.")
+        harmless += patterns
+        entries += [(path, entry) for entry in tables]
     return entries
 
 

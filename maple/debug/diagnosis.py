@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from maple.clusters.profile import Profile
 from maple.debug.budget import Budget
 from maple.debug.catalogue import in_use
-from maple.debug.edits import Edit
+from maple.debug.edits import Edit, edit_type
 from maple.debug.events import Event, read_events
 from maple.debug.excerpt import excerpt
 from maple.debug.facts import facts_of
@@ -20,6 +20,7 @@ from maple.debug.patterns import captures
 from maple.debug.root import find_roots
 from maple.debug.sift import sift
 from maple.debug.signature import Fault, Signature
+from maple.debug.typography import dashed_option
 from maple.debug.wording import fill, fill_data
 from maple.job import Question
 from maple.launch.script import JobScript
@@ -64,7 +65,7 @@ class Diagnosed(BaseModel):
     excerpt: str
     # The root line without colours and prefixes, to search by.
     error_line: str | None = None
-    # For the user: what was not read closely.
+    # For the user: what was not read closely, or not as it stands.
     notes: list[str] = []
 
 
@@ -93,11 +94,17 @@ def diagnose(
     roots = find_roots(reading, lines)
     case = _Case(lines, reading.events, text, facts)
     diagnoses = [_explain(root, case) for root in roots]
+    notes = [_skimmed(budget.skimmed_bytes)] if budget.skimmed_bytes else []
+    if option := roots and dashed_option(diagnoses[0].evidence[0]):
+        notes.append(
+            f"Warning: {option} starts with a typographic dash, which was read as hyphens. If the "
+            "script has that dash too, it is the cause: retype it."
+        )
     return Diagnosed(
         diagnoses=diagnoses,
         excerpt=excerpt(lines, roots, reading.events),
         error_line=read_line(diagnoses[0].evidence[0]).message.strip() if roots else None,
-        notes=[_skimmed(budget.skimmed_bytes)] if budget.skimmed_bytes else [],
+        notes=notes,
     )
 
 
@@ -157,16 +164,11 @@ def _values(root: Event, signature: Signature, case: _Case) -> dict[str, str]:
     return found | ((root.hit and captures(root.hit.pattern, own)) or {})
 
 
-@cache
-def _edit_type() -> TypeAdapter[Edit]:
-    return TypeAdapter(Edit)
-
-
 def _edits(signature: Signature, values: Mapping[str, str]) -> Iterator[Edit]:
     for table in signature.edits:
         # An edit whose value is unknown or unsafe is not proposed; the fix still says what to do.
         with suppress(KeyError, ValidationError):
-            yield _edit_type().validate_python(fill_data(table, values))
+            yield edit_type().validate_python(fill_data(table, values))
 
 
 def _evidence(root: Event, case: _Case) -> list[str]:

@@ -1,8 +1,9 @@
 """The changes that a diagnosis may propose. None of them can hold a command."""
 
+from functools import cache
 from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, TypeAdapter
 
 from maple.config import Settings
 from maple.job import Backend, Launcher, Name, VariableName
@@ -145,3 +146,8 @@ Edit = Annotated[
     | Adjust,
     Field(discriminator="kind"),
 ]
+
+
+@cache
+def edit_type() -> TypeAdapter[Edit]:
+    return TypeAdapter(Edit)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from maple.clusters.profile import Profile
+from maple.debug.lines import typed
 from maple.remote.history import JOB_ID
 
 _MAX_CHARACTERS = 2000
@@ -34,7 +35,7 @@ _JOB = re.compile(
 
 def is_prose(text: str) -> bool:
     """Whether a person wrote it, quoting no log."""
-    return _is_unmarked(text) and bool(_OF_A_PERSON.search(text))
+    return _is_unmarked(text) and bool(_OF_A_PERSON.search(typed(text)))
 
 
 def is_query(text: str) -> bool:
@@ -46,7 +47,7 @@ def is_query(text: str) -> bool:
 def jobs_named(text: str) -> list[str]:
     if not (_is_unmarked(text) and is_query(text)):
         return []
-    return list(dict.fromkeys("".join(groups) for groups in _JOB.findall(text)))
+    return list(dict.fromkeys("".join(groups) for groups in _JOB.findall(typed(text))))
 
 
 def clusters_named(text: str, profiles: Iterable[Profile]) -> tuple[list[Profile], str]:
@@ -57,15 +58,17 @@ def clusters_named(text: str, profiles: Iterable[Profile]) -> tuple[list[Profile
         if profile.scheduler != "none"
         for spelling in (profile.id, profile.name, *profile.aliases)
     ]
-    named = {}
+    named, text = {}, typed(text)
+    # In a log, `delta` or `aurora` may as well be a variable, a package or a folder.
+    around = r"(?:{place})?{name}" if _is_unmarked(text) else r"{place}{name}(?![/_-]|\.\w)"
     for spelling, profile in sorted(spellings, key=lambda pair: -len(pair[0])):
         name = r"[ -]?".join(map(re.escape, re.findall(r"[^\W\d_]+|\d+", spelling)))
-        pattern = rf"(?i)(?:\b(?:on|at|in|for|of) )?\b{name}\b(?:'s)?"
-        text, count = re.subn(pattern, "", text) if name else (text, 0)
+        pattern = around.format(place=r"\b(?:on|at|in|for|of) ", name=rf"\b{name}\b(?:'s)?")
+        text, count = re.subn(pattern, "", text, flags=re.IGNORECASE) if name else (text, 0)
         if count:
             named[profile.id] = profile
     return list(named.values()), " ".join(text.split())
 
 
 def _is_unmarked(text: str) -> bool:
-    return len(text) <= _MAX_CHARACTERS and not _OF_A_LOG.search(text)
+    return len(text) <= _MAX_CHARACTERS and not _OF_A_LOG.search(typed(text))

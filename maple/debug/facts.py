@@ -3,6 +3,7 @@
 from maple.clusters.profile import NodeType, Profile, Software
 from maple.job import spoken
 from maple.launch.script import JobScript
+from maple.launch.site import node_type
 
 # Each may be unknown. docs/failures.md says what they hold.
 FACT_NAMES = frozenset(
@@ -41,7 +42,7 @@ def _of_job(job: JobScript) -> Facts:
 
 
 def _of_cluster(profile: Profile, job: JobScript | None) -> Facts:
-    node = _node_type(profile, job)
+    node = likely_node_type(profile, job)
     software, fabric = profile.software_for(node), profile.fabric
     loads = [f"module load {' '.join(software.modules)}"] if software.modules else []
     account = (job and job.allocation.account) or "PROJECT"
@@ -86,7 +87,10 @@ def _loads_pytorch(software: Software, job: JobScript) -> bool:
     return is_ready and bool(wanted) and wanted <= loaded
 
 
-def _node_type(profile: Profile, job: JobScript | None) -> NodeType:
+def likely_node_type(profile: Profile, job: JobScript | None) -> NodeType:
+    """The one that the directives ask for, or else the first of the queue or the cluster."""
+    if asked := job and node_type(job.allocation, profile):
+        return asked[1]
     names = job.queue.node_types if job and job.queue else list(profile.node_types)
     return profile.node_types[names[0]]
 

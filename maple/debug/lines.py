@@ -1,15 +1,14 @@
 """Parting a log line's message from its colours, progress bar and rank prefixes."""
 
+import html
 import re
 from typing import NamedTuple
 
 from maple.debug.sift import COLOUR
+from maple.debug.typography import straightened
 
 _UNPRINTABLE = re.compile(rf"{COLOUR}|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-# A log that went through mail or a web page. GCC, too, curls its quotes.
-_TYPOGRAPHY = str.maketrans(
-    "\u00a0\u202f\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2212", "  ''\"\"----", "\u200b\ufeff"
-)
+_MARKUP = re.compile(r"&(quot|apos|amp|lt|gt|nbsp|#34|#0?39|#x27);|</?(?:pre|code)>|<br ?/?>")
 _BAR = re.compile(r"\[[\d:]{4,12}<[\d:?]{1,12}, [^\]]{0,200}\] *(?=\S)")
 # Python's engine is quicker than RE2's bindings on so short a match; every repeat is bounded.
 _PREFIX = re.compile(
@@ -58,8 +57,15 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("", text)
 
 
+def typed(text: str) -> str:
+    """With a keyboard's quotes, dashes and spaces, and without a web page's markup."""
+    if "&" in text or "<" in text:
+        text = _MARKUP.sub(lambda found: html.unescape(found[0]) if found[1] else "", text)
+    return text if text.isascii() else straightened(text.encode(errors="replace")).decode()
+
+
 def read_line(raw: str) -> Line:
-    plain = message = printable(raw if raw.isascii() else raw.translate(_TYPOGRAPHY)).rstrip()
+    plain = message = printable(typed(raw)).rstrip()
     if bar := _BAR.search(message):
         message = message[bar.end() :]
     rank = ""

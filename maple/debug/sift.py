@@ -16,6 +16,7 @@ from itertools import chain, islice
 from maple.debug.budget import VARIED, Budget
 from maple.debug.catalogue import Catalogue
 from maple.debug.patterns import PatternSet
+from maple.debug.typography import straightened
 
 MAX_LINE_BYTES = 4000
 _BLOCK_BYTES = 1 << 17
@@ -162,7 +163,7 @@ class _Sieve:
     def _matches(self, lines: list[bytes], fresh: list[bytes]) -> Iterator[int]:
         for index in _first_places(lines, fresh):
             self._budget.match_line(len(lines[index]), self._candidates)
-            matching = self._gate.matching(_COLOUR.sub(b"", lines[index]))
+            matching = self._gate.matching(straightened(_COLOUR.sub(b"", lines[index])))
             if not self._spent.issuperset(matching):
                 self._spend(matching)
                 yield index
@@ -186,6 +187,7 @@ class _Sieve:
         if b"\x1b" in text:
             self._budget.uncolour(text.count(b"\x1b"))
             text = _COLOUR.sub(b"", text)
+        text = straightened(text)
         candidates = self._gate.candidates(text)
         self._candidates = len(candidates)
         self._budget.screen(len(text), len(candidates), self._is_varied)

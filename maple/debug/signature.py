@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, ValidationError, model_validator
 
 from maple.config import Settings
+from maple.debug.edits import edit_type
 from maple.debug.facts import FACT_NAMES
 from maple.debug.patterns import captures, group_names
 from maple.debug.wording import names_in, required_in
@@ -23,6 +24,8 @@ Role = Literal[
     "echo",  # Another process failed first.
     "ending",  # Says only that the job failed.
 ]
+# Pydantic's complaints that no value in place of a `{{name}}` would mend.
+_OF_SHAPE = ("union_tag", "extra_forbidden", "missing")
 Code = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$")]
 
 
@@ -33,6 +36,17 @@ def _is_pattern(pattern: str) -> str:
 
 
 Pattern = Annotated[str, AfterValidator(_is_pattern)]
+
+
+def _check_edit(table: dict[str, Any]) -> None:
+    """A diagnosis drops an edit that is invalid, so a misspelt one would never be made."""
+    try:
+        edit_type().validate_python(table)
+    except ValidationError as error:
+        for each in error.errors():
+            if "{{" not in str(each["input"]) or each["type"].startswith(_OF_SHAPE):
+                place = ".".join(map(str, each["loc"]))
+                raise ValueError(f"the edit {place or table} is wrong: {each['msg']}") from None
 
 
 class Example(Settings):
@@ -89,6 +103,9 @@ class Signature(Settings):
             raise ValueError(f"{sorted(holes)} may be unknown: add `|words` or use [[ ]]")
         if self.question and self.question.field not in JobSpec.model_fields:
             raise ValueError(f"the question's field {self.question.field!r} is no job field")
+        # Maple's own are tested, and need not pay for this.
+        for edit in self.edits if self.local else ():
+            _check_edit(edit)
         if self.refines and not self.conditions:
             raise ValueError("`refines` needs `seen`, `unseen` or `when`")
         return self

@@ -63,6 +63,9 @@ def test_edits_are_well_formed(code):
         ("fault =", "fualt =", "Did you mean 'fault'"),
         ('spares = ["Tea in pot1"]', "", "spares"),
         ("fix =", 'refines = "coffee"\nfix =', "no signature"),
+        ("[[signature]]", "harmless = 'tea'\n[[signature]]", "list of patterns"),
+        (SOUND, "signature = ['tea']", "two brackets"),
+        ("fix =", 'refines = ["coffee"]\nfix =', "one word"),
         ("[[signature]]", SOUND + "[[signature]]", "is taken"),
     ],
 )
@@ -72,6 +75,24 @@ def test_bad_signature_is_refused_with_its_file(tmp_path, old, new, complaint):
     (tmp_path / "tea.toml").write_text(SOUND.replace(old, new))
     with pytest.raises(MapleError, match=rf"tea\.toml.*{complaint}"):
         load_catalogue(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "complaint"),
+    [
+        ('kind = "load_modul", name = "{{pot}}"', "load_modul"),
+        ('kind = "load_module", nmae = "{{pot}}"', "load_module.name"),
+        ('kind = "change_backend", backend = "ncl"', "backend"),
+    ],
+)
+def test_a_sites_misspelt_edit_is_named(tmp_path, edit, complaint):
+    (tmp_path / "tea.toml").write_text(
+        SOUND + 'edits = [{ kind = "change_port", busy = "{{pot}}" }]'
+    )
+    assert load_catalogue(tmp_path / "none", tmp_path)["out-of-tea"].edits
+    (tmp_path / "tea.toml").write_text(f"{SOUND}edits = [{{ {edit} }}]")
+    with pytest.raises(MapleError, match=rf"tea\.toml.*{complaint}"):
+        load_catalogue(tmp_path / "none", tmp_path)
 
 
 def test_docs_list_the_catalogue():

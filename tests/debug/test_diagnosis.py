@@ -43,6 +43,13 @@ def test_every_sentence_fills_in_on_every_cluster(cluster):
         assert "[[" not in text
 
 
+def test_facts_are_of_the_node_that_the_script_asks_for():
+    profile = clusters()["bridges2"]
+    script = "#!/bin/bash\n#SBATCH -p GPU --gpus=h100-80:8\nsrun python t.py\n"
+    facts = facts_of(profile, read_job_script(script, profile=profile))
+    assert facts["gpu"] == profile.node_types["h100-80"].gpu
+
+
 def test_logs_values_enter_the_edit():
     found = first('Lmod: The following module(s) are unknown:\n"pytorch/9.9"')
     assert found.edit == edits.ReplaceModule(name="pytorch/9.9")

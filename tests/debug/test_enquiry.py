@@ -1,6 +1,7 @@
 import pytest
 
-from maple.debug.enquiry import is_prose, jobs_named
+from maple.clusters.catalogue import built_in
+from maple.debug.enquiry import clusters_named, is_prose, jobs_named
 
 
 @pytest.mark.parametrize(
@@ -10,6 +11,7 @@ from maple.debug.enquiry import is_prose, jobs_named
         ("what happened to job #77.", ["77"]),
         ("my job id is 123_4 and jobid=9", ["123_4", "9"]),
         ("job 55.polaris-pbs-01.example died", ["55.polaris-pbs-01.example"]),
+        ("job\u00a0123456 failed", ["123456"]),
         ("job 12[3] is stuck", ["12[3]"]),
         ("why has 4412345 failed?", ["4412345"]),
         (" 123456\n", ["123456"]),
@@ -36,3 +38,17 @@ def test_job_ids_are_read_from_a_persons_words_only(text, ids):
 )
 def test_prose_is_told_from_a_log(text, expected):
     assert is_prose(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ("frontier proxy", ["frontier"]),
+        ("why do I get KeyError: 3 on Polaris?", ["polaris"]),
+        ("ValueError: delta must be positive", []),
+        ("ModuleNotFoundError: No module named 'aurora'", []),
+        ("OSError: no weights in vista/best.pt", []),
+    ],
+)
+def test_a_word_in_a_log_is_not_taken_for_a_cluster(text, ids):
+    assert [each.id for each in clusters_named(text, built_in().values())[0]] == ids

@@ -55,6 +55,27 @@ def test_error_in_the_middle_is_kept_with_its_traceback():
     assert diagnose([*noise(2), middle, *noise(2)]).diagnoses[0].evidence == [ERROR, frame]
 
 
+@pytest.mark.parametrize("dash", ["\u2013", "\u2014"])
+@pytest.mark.parametrize("around", [0, 1])
+def test_typography_hides_no_error_and_a_dashed_option_is_pointed_out(dash, around):
+    line = f"sbatch:\u00a0error:\u00a0Invalid {dash}time specification\n".encode()
+    calm = [b"all is calm\n" * 50_000] * around
+    found = diagnose([*calm, line, *calm])
+    assert found.diagnoses[0].code == "slurm-bad-option"
+    assert f"{dash}time starts with a typographic dash" in found.notes[0]
+
+
+def test_a_log_from_a_pages_source_reads_as_the_plain_one():
+    found = diagnose("<pre>ModuleNotFoundError: No module named &#39;deepspeed&#39;</pre>")
+    assert found.error_line == "ModuleNotFoundError: No module named 'deepspeed'"
+    assert found.diagnoses[0].code != "unknown"
+
+
+def test_a_dash_before_a_library_is_one_hyphen():
+    line = "/usr/bin/ld: cannot find \u2013lcurand: No such file or directory"
+    assert diagnose(line).diagnoses[0].code == "linker-lacks-cuda-library"
+
+
 def test_many_distinct_warnings_do_not_crowd_out_the_error():
     names = ["".join(random.Random(n).choices("abcdefgh", k=12)) for n in range(20_000)]
     warnings = "".join(f"WARNING: skipped {name}: ValueError: bad\n" for name in names).encode()

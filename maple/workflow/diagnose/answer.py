@@ -30,19 +30,21 @@ def answer_of(
     opinion: Opinion | None,
     sent: str | None,
 ) -> Troubleshooting:
+    notes = list(dict.fromkeys(notes))
     for items, root, sentence, passage in _LIMITS:
         answer = Troubleshooting(
             diagnoses=[_diagnosis(each, root, sentence) for each in diagnoses[: min(items, 5)]],
             passages=[_passage(entry, passage) for entry in entries[:items]],
-            notes=[_safe(note, sentence) for note in dict.fromkeys(notes)][: 2 * items],
+            notes=[_safe(note, sentence) for note in notes[: 2 * items]],
             opinion=opinion
             and Opinion(**{key: _safe(text, sentence) for key, text in dict(opinion).items()}),
             sent=sent,
         )
         if len(json.dumps(answer.model_dump())) <= _BUDGET:
             break
-    if left_out := len(diagnoses) + len(entries) - len(answer.diagnoses) - len(answer.passages):
-        answer.notes.append(f"Shortened to fit: {left_out} more diagnoses or passages.")
+    shown = len(answer.diagnoses) + len(answer.passages) + len(answer.notes)
+    if left_out := len(diagnoses) + len(entries) + len(notes) - shown:
+        answer.notes.append(f"Shortened to fit: {left_out} more diagnoses, passages or notes.")
     return answer
 
 

@@ -15,6 +15,7 @@ from maple.debug.opinion import ask_opinion
 from maple.errors import MapleError
 from maple.server.app import create_server
 from maple.workflow.diagnose import MAX_TEXT_CHARACTERS, Circumstances, troubleshoot
+from maple.workflow.diagnose.answer import answer_of
 from maple.workflow.diagnose.codes import explain_code
 from tests.needs import CASES, ROOT
 from tests.ollama_server import MODEL, running_ollama
@@ -103,6 +104,11 @@ async def test_a_reply_is_small_and_keeps_no_secret():
     assert reply.structured_content["diagnoses"][0]["evidence"][0].startswith("FlumoxError: [red")
     assert len(whole.encode()) < 20_000 and TOKEN not in whole
     assert "Fix: " in page.contents[0].text
+
+
+def test_notes_that_do_not_fit_are_counted():
+    answer = answer_of([], [], [f"Note {number}." for number in range(30)], None, None)
+    assert answer.notes[-1].startswith("Shortened to fit: 6 more")
 
 
 def test_every_code_is_explained():
