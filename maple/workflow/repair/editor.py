@@ -10,8 +10,9 @@ from pydantic import ValidationError
 
 from maple.check import check_job_script
 from maple.check.finding import Finding
-from maple.clusters.profile import Software
+from maple.clusters.profile import NodeType, Software
 from maple.debug import edits as typed
+from maple.debug.facts import likely_node_type
 from maple.errors import MapleError
 from maple.extract.script import extract_from
 from maple.job import Extraction, JobSpec
@@ -38,6 +39,7 @@ from maple.workflow.write import port_launch_script
 # The overrides that answer a question, and so go into the script.
 ANSWERS = {"account", "arguments", "entrypoint", "env", "modules", "conda_env", "venv", "container"}
 _EXTRA = re.compile(r'export (\w+)="\$\{\1:-|#SBATCH --job-name=|#PBS -N ')
+_QUEUE_DIRECTIVES = ("--partition", "--qos", "-q")
 _QUEUE_FINDINGS = {"unknown-queue", "queue-limit"}
 # Made again after a rebuild, which takes the site's lines from the profile.
 _LASTING = (
@@ -102,7 +104,7 @@ class Editor:
             name = "--account" if draft.profile.scheduler == "slurm" else "-A"
             draft = with_directive(draft, name, given.account)
         if given.entrypoint:
-            draft = launch.with_entrypoint(draft, given.entrypoint)
+            draft = launch.with_entrypoint(draft, given.entrypoint, given.runs_module)
         draft = with_variables(draft, given.env) if given.env else draft
         return launch.with_arguments(draft, given.arguments)
 
@@ -189,7 +191,9 @@ class Editor:
         )
         plan = complete_job(Extraction(spec), self.workspace).plan
         named = [
-            each for each in job.allocation.directives.values() if each.value == job.queue_name
+            each
+            for each in job.allocation.directives.values()
+            if each.name in _QUEUE_DIRECTIVES and each.value == job.queue_name
         ]
         pattern = plan and (plan.placement.queue.directive or profile.queue_directive)
         if not (plan and pattern and named):
@@ -230,12 +234,12 @@ def _replayed(draft: Draft, edits: Sequence[AnyEdit]) -> Draft:
     return draft
 
 
+def _node(draft: Draft) -> NodeType:
+    return likely_node_type(draft.profile, draft.job)
+
+
 def _software(draft: Draft) -> Software:
-    profile = draft.profile
-    kind = node_type(draft.job.allocation, profile)
-    return profile.software_for(
-        profile.node_types[kind[0] if kind else next(iter(profile.node_types))]
-    )
+    return draft.profile.software_for(_node(draft))
 
 
 def _swaps(draft: Draft, failed: str, listed: Sequence[str]) -> Iterator[SwapModule]:
@@ -281,8 +285,7 @@ def _mends(draft: Draft, codes: set[str]) -> Iterator[AnyEdit]:
         yield typed.Adjust(kind="match_counts")
     if "required-directive" in codes:
         yield from _site_directives(draft)
-    backends = {kind.backend for kind in draft.profile.node_types.values()}
-    if "wrong-gpu-vendor" in codes and (backend := backends.pop()):
+    if "wrong-gpu-vendor" in codes and (backend := _node(draft).backend):
         yield typed.ChangeBackend(backend=backend)
     # Without a launch that it can read, a rebuild would add a second one.
     if draft.job.launch and not codes & {"placeholder", "syntax-error"}:

@@ -13,13 +13,16 @@ from maple.workflow.repair.edits import AnyEdit, SwapModule
 from maple.workflow.repair.modules import family_of, load_commands, loaded_by
 from maple.workflow.repair.variables import (
     before_launch,
+    once_before_launch,
     place_of,
+    runs,
     value_of,
     with_variables,
     without_variables,
 )
 
 INTERFACES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME")
+_SET = r"(?m)^[ \t]*set(?: +(?:-[a-zA-Z]+|nounset|pipefail|errexit|xtrace))+(?= *(?:[#;]|$))"
 _CONDA_HOOK = 'eval "$(conda shell.bash hook)"'
 
 
@@ -59,6 +62,9 @@ def with_directive(draft: Draft, name: str, value: str | None) -> Draft:
     if draft.profile.scheduler == "none" or is_slurm != name.startswith("--"):
         return draft
     if old := draft.job.allocation.directives.get(name):
+        if name == "--exclude" and old.value and value:
+            # The nodes that were shunned before are no better now.
+            value = old.value if value in old.value.split(",") else f"{old.value},{value}"
         return draft.edited([Edit(old.value_span, value)] if old.value_span and value else [])
     setting = name if value is None else f"{name}{' ' if len(name) == 2 else '='}{value}"
     ends = [each.line_span.end for each in draft.job.directives if not each.ignored]
@@ -132,17 +138,17 @@ def _in_login_shell(draft: Draft) -> Draft:
 def _with_conda_hook(draft: Draft) -> Draft:
     for command in draft.job.trace.commands:
         activates = [word.text for word in command.words[:2]] == ["conda", "activate"]
-        if activates and _CONDA_HOOK not in draft.text:
+        if activates and not runs(draft, _CONDA_HOOK, command.statement):
             return draft.with_lines(command.statement, [_CONDA_HOOK])
     return draft
 
 
 def _allowing_unset(draft: Draft) -> Draft:
     edits = []
-    for span in draft.find(r"(?m)^[ \t]*set(?: +(?:-[a-z]+|nounset|pipefail|errexit|xtrace))+ *\n"):
-        line = re.sub(r" -o nounset| -u\b", "", old := draft.job.text_at(span))
-        line = re.sub(r"(?<= -)([a-z]*)u", r"\1", line)
-        edits += [Edit(span, line.replace("set\n", "set +u\n"))] if line != old else []
+    for span in draft.find(_SET):
+        line = re.sub(r" -o +nounset| -u\b", "", old := draft.job.text_at(span))
+        line = re.sub(r"(?<= -)([a-z]*)u", r"\1", re.sub(r"o +nounset", "", line))
+        edits += [Edit(span, re.sub(r"set *$", "set +u", line))] if line != old else []
     return draft.edited(edits)
 
 
@@ -156,8 +162,7 @@ def _in_workdir(draft: Draft) -> Draft:
 
 
 def _with_memory_unlocked(draft: Draft) -> Draft:
-    line = "ulimit -l unlimited"
-    return before_launch(draft, [] if line in draft.text else [line])
+    return once_before_launch(draft, "ulimit -l unlimited")
 
 
 def _at(position: int) -> Span:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from maple.errors import MapleError
 from maple.launch.launchers import Program
-from maple.shell.quoting import quote, quote_path
+from maple.shell.quoting import quote
 from maple.shell.words import HOLE, Span, Word
 from maple.verify.draft import Draft, Edit, training_launches
-from maple.workflow.repair.variables import before_launch, place_of, with_variables
+from maple.workflow.repair.spelling import holds, respelt
+from maple.workflow.repair.variables import once_before_launch, place_of, with_variables
 
 _PORT_OPTIONS = {
     "torchrun": "--master_port",
@@ -17,6 +18,7 @@ _PORT_OPTIONS = {
     "accelerate": "--main_process_port",
 }
 _BACKEND_OPTIONS = ("--backend", "--dist-backend", "--distributed-backend", "--ddp-backend")
+_BACKENDS = ("nccl", "xccl", "ccl", "gloo", "mpi")
 _FLAG = re.compile(r"--?[A-Za-z]")
 
 
@@ -32,7 +34,8 @@ def with_other_port(draft: Draft) -> Draft:
         )
     if word is None:
         return with_variables(draft, {"MASTER_PORT": port})
-    last = next(part for part in reversed(word.parts) if part.text)
+    if (last := next((part for part in reversed(word.parts) if part.text), None)) is None:
+        return draft
     if endpoint and ":" not in endpoint.shape:
         return draft.edited([Edit(_after(word.span), f":{port}")] if word.span else [])
     for use in reversed(last.via):
@@ -66,7 +69,7 @@ def with_counts_matched(draft: Draft) -> Draft:
 def with_numeric_master(draft: Draft) -> Draft:
     line = """MASTER_ADDR=$(getent ahostsv4 "$MASTER_ADDR" | awk 'NR == 1 {print $1}')"""
     is_set = any(each.name == "MASTER_ADDR" for each in draft.job.trace.assignments)
-    return before_launch(draft, [line] if is_set and line not in draft.text else [])
+    return once_before_launch(draft, line) if is_set else draft
 
 
 def with_environment_passed(draft: Draft) -> Draft:
@@ -93,18 +96,25 @@ def with_backend(draft: Draft, backend: str) -> Draft:
     """Only where the script names one; otherwise the program chooses, and the user must edit it."""
     launch = draft.launch
     option = launch.program.option(*_BACKEND_OPTIONS)
-    named = [
-        word
-        for name, word in launch.command.env.items()
-        if name.endswith("BACKEND") and word.text.lower() in ("nccl", "xccl", "ccl", "gloo", "mpi")
-    ]
-    return _replaced(draft, [*named, *([option.value] if option and option.value else [])], backend)
+    words = [word for name, word in launch.command.env.items() if name.endswith("BACKEND")]
+    words += [option.value] if option and option.value else []
+    # Other things are called backends too, such as a compiler's.
+    return _replaced(draft, [word for word in words if word.text.lower() in _BACKENDS], backend)
 
 
-def with_entrypoint(draft: Draft, entrypoint: str) -> Draft:
-    spans = (each.program.entry.span for each in training_launches(draft.job))
-    is_exact = draft.launch.program.entry.exact
-    return draft.edited(Edit(span, quote_path(entrypoint)) for span in spans if span and is_exact)
+def with_entrypoint(draft: Draft, entrypoint: str, is_module: bool) -> Draft:
+    """Raises MapleError if the launch would not run it."""
+    spans = [span for each in training_launches(draft.job) if (span := each.program.entry.place)]
+    path = re.sub(r"^~(?=/)", "$HOME", entrypoint)
+    new = respelt(
+        draft,
+        quote(path),
+        lambda text: (Edit(span, text) for span in spans),
+        lambda new: holds([new.launch.program.entry], [path]),
+    )
+    if new is None or new.launch.program.is_module != is_module:
+        raise _cannot_add(entrypoint)
+    return new
 
 
 def with_argument_renamed(draft: Draft, name: str, to: str) -> Draft:
@@ -122,47 +132,33 @@ def with_arguments(draft: Draft, given: Sequence[str]) -> Draft:
     Raises MapleError if they cannot be quoted so that the program gets them as they are.
     """
     for group in _groups(given):
-        tries = (_with_group(draft, group, text) for text in _spellings(group))
-        if (right := next((each for each in tries if _has(each, group, draft)), None)) is None:
-            raise MapleError(f"{group[0][:60]!r} cannot go into this launch line. Add it by hand.")
-        draft = right
+        draft = _with_group(draft, group)
     return draft
 
 
-def _spellings(words: Sequence[str]) -> list[str]:
-    """Bare, and within the single or double quotes of a `bash -c`."""
-    text = " ".join(map(quote, words))
-    in_single, in_double = text.replace("'", "'\\''"), re.sub(r'([\\"`$])', r"\\\1", text)
-    return list(dict.fromkeys([text, in_single, in_double]))
-
-
-def _with_group(draft: Draft, group: list[str], text: str) -> Draft:
-    launches = training_launches(draft.job)
-    return draft.edited(
-        edit for each in launches for edit in _group_edits(each.program, group, text)
+def _with_group(draft: Draft, group: list[str]) -> Draft:
+    programs = [each.program for each in training_launches(draft.job)]
+    new = respelt(
+        draft,
+        " ".join(map(quote, group)),
+        lambda text: (edit for each in programs for edit in _group_edits(each, group, text)),
+        lambda new: holds(new.launch.program.arguments, group),
     )
+    if new is None:
+        raise _cannot_add(group[0])
+    return new
 
 
-def _has(new: Draft, group: list[str], old: Draft) -> bool:
-    trace = new.job.trace
-    if (
-        not new.job.launch
-        or trace.syntax_errors
-        or len(trace.commands) != len(old.job.trace.commands)
-    ):
-        return False
-    words = [word.text for word in new.launch.program.arguments]
-    # A variable reads back as its value, so a word that holds one is matched loosely.
-    wanted = (re.split(r"\$\{?\w+\}?", word) for word in group)
-    pattern = "\0".join("[^\0]*".join(map(re.escape, pieces)) for pieces in wanted)
-    return bool(re.search(f"\0{pattern}\0", "\0".join(["", *words, ""])))
+def _cannot_add(word: str) -> MapleError:
+    return MapleError(f"{word[:60]!r} cannot go into this launch line. Add it by hand.")
 
 
 def _groups(words: Sequence[str]) -> list[list[str]]:
-    """Each flag with its values; a word before any flag stands alone."""
+    """Each flag with its values; a word before any flag, or after `--flag=value`, stands alone."""
     groups: list[list[str]] = []
     for word in words:
-        if groups and _FLAG.match(groups[-1][0]) and not _FLAG.match(word):
+        is_open = groups and _FLAG.match(groups[-1][0]) and "=" not in groups[-1][0]
+        if is_open and not _FLAG.match(word):
             groups[-1].append(word)
         else:
             groups.append([word])
@@ -170,16 +166,20 @@ def _groups(words: Sequence[str]) -> list[list[str]]:
 
 
 def _group_edits(program: Program, group: list[str], text: str) -> Iterator[Edit]:
-    entry, arguments, at = program.entry, program.arguments, 0
-    for old in _groups([word.text for word in arguments]):
-        words, at = arguments[at : at + len(old)], at + len(old)
-        first, last = _spelling_of(words[0]), _spelling_of(words[-1])
+    """A parser heeds a flag's last use, so that one is replaced, or another is added after it."""
+    entry, arguments, end = program.entry, program.arguments, len(program.arguments)
+    for old in reversed(_groups([word.text for word in arguments])):
+        words, end = arguments[end - len(old) : end], end - len(old)
+        if old[0].partition("=")[0] != group[0].partition("=")[0]:
+            continue
         if old == group:
             return
-        is_same = old[0].partition("=")[0] == group[0].partition("=")[0]
-        if is_same and first and last:
+        first, last = _spelling_of(words[0]), _spelling_of(words[-1])
+        # More words than the answer has may be the flag's values, or positional arguments.
+        if first and last and len(old) <= len(group) + ("=" in group[0]):
             yield Edit(first._replace(end=last.end), text)
             return
+        break
     if span := [entry, *arguments][-1].span:
         yield Edit(_after(span), f" {text}")
 

@@ -1,6 +1,7 @@
 """The modules that a script loads, those that a cluster lists, and the nearest among them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from itertools import takewhile
@@ -69,7 +70,8 @@ def nearest(name: str, listed: Sequence[str]) -> str | None:
         families.setdefault(family_of(each).lower(), []).append(each)
     own = family_of(name).lower()
     aliases = next((group for group in _FAMILIES if own in group), ())
-    spellings = [own, *aliases, *get_close_matches(own, families, n=1, cutoff=0.88)]
+    close = get_close_matches(own, families, cutoff=0.88)
+    spellings = [own, *aliases, *(each for each in close if _is_misspelt(own, each))]
     versions = next((families[each] for each in spellings if each in families), [])
     wanted = _version(name)
     return max(
@@ -77,6 +79,14 @@ def nearest(name: str, listed: Sequence[str]) -> str | None:
         key=lambda each: (_agreement(wanted, _version(each)), _version(each)),
         default=None,
     )
+
+
+def _is_misspelt(name: str, right: str) -> bool:
+    """Another letter or number, as in `aws-ofi-rccl` or `craype-accel-nvidia90`, is no slip."""
+    one, other = (re.sub(r"[^a-z]", "", each) for each in (name, right))
+    odd = (Counter(one) - Counter(other)) + (Counter(other) - Counter(one))
+    has_same_numbers = re.findall(r"\d+", name) in ([], re.findall(r"\d+", right))
+    return odd.total() <= 1 and one[-1:] == other[-1:] and has_same_numbers
 
 
 def _agreement(one: list[int], other: list[int]) -> int:

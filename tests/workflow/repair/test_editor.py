@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.faults import SOUND
+from maple.errors import MapleError
 from maple.job import JobSpec
 from maple.verify.draft import Draft
 from maple.workflow.repair import modules
@@ -57,6 +58,17 @@ def with_line(line):
         ),
         ("", {"kind": "load_module", "name": "cuda/12.1"}, "load cudatoolkit/12.1.1 || exit\n"),
         ("ml cuda/12.9", {"kind": "replace_module", "name": "cuda/12.9"}, "ml cudatoolkit/12.8\n"),
+        ("set -u  # strict", {"kind": "allow_unset"}, "set +u  # strict"),
+        ("set -Eeo nounset; true", {"kind": "allow_unset"}, "set -Ee; true"),
+        ("#export A=1", {"kind": "set_variables", "values": {"A": "1"}}, "\nexport A=1\nsrun"),
+        ("export A=1\nunset A", {"kind": "set_variables", "values": {"A": "1"}}, "A=1\nsrun"),
+        ("# unset A", {"kind": "unset_variables", "names": ["A"]}, "\nunset A\nsrun"),
+        ("# ulimit -l unlimited", {"kind": "unlock_memory"}, "\nulimit -l unlimited\nsrun"),
+        (
+            '# eval "$(conda shell.bash hook)"\nconda activate x',
+            {"kind": "initialise_conda"},
+            '\neval "$(conda shell.bash hook)"\nconda',
+        ),
         ("set -euo pipefail", {"kind": "allow_unset"}, "set -eo pipefail"),
         ("conda activate x", {"kind": "initialise_conda"}, 'hook)"\nconda activate x'),
         ("", {"kind": "pass_environment"}, "srun --export=ALL --kill"),
@@ -90,6 +102,110 @@ def test_the_port_is_changed_wherever_it_comes_from(slips):
     assert 20000 <= int(endpoint.rpartition(":")[2]) < 30000 and not endpoint.endswith("29500")
 
 
+def test_an_empty_port_is_left_alone():
+    old = draft({"--rdzv_endpoint=$MASTER_ADDR:$MASTER_PORT": '--master_port=""'})
+    assert edited(old, "change_port") is None
+
+
+def nested(quotes, first=""):
+    return {"torchrun": f"bash -c {quotes}{first}torchrun", "data.txt": f"data.txt{quotes}"}
+
+
+@pytest.mark.parametrize(
+    "slips",
+    [
+        {"srun": "B=2 A=0 \\\n  srun"},
+        {"srun": "B=2 A=0 /usr/bin/srun"},
+        {"srun": "export B=2 \\\nA=0\nsrun"},
+        {"srun": "export B=2\nif true; then\nexport A=0\nfi\nsrun"},
+        {"srun": "export B=2\ngo() {\n  export A=0  # one\n  srun", "data.txt": "data.txt\n}\ngo"},
+        nested("'", "export A=0; export B=2; "),
+        nested('"', "export B=2 A=0 && "),
+    ],
+)
+def test_a_variable_is_unset_and_not_emptied(slips):
+    new = edited_in_place(draft(slips), read_edit({"kind": "unset_variables", "names": ["A"]}))
+    assert "A=" not in new.text and not new.job.trace.syntax_errors
+    assert "A" not in new.launch.command.env and new.launch.command.env["B"].text == "2"
+
+
+@pytest.mark.parametrize("value", ["2", "a; touch `b` 'c' \"d\""])
+@pytest.mark.parametrize(
+    "slips",
+    [nested("'", "export A=1; "), nested('"', "A=1 "), {"torchrun": "env A=1 torchrun"}],
+)
+def test_a_variable_reaches_the_program_as_text_wherever_the_launch_sets_it(slips, value):
+    new = editor().answered(draft(slips), JobSpec(env={"A": value}))
+    assert new.launch.command.env["A"].text == value
+    assert "touch" not in [command.name for command in new.job.trace.commands]
+
+
+@pytest.mark.parametrize("slips", [{}, nested("'"), nested('"')])
+def test_the_program_is_renamed_within_quotes_too(slips):
+    new = editor().answered(draft(slips), JobSpec(entrypoint="my code/fit.py"))
+    assert new.launch.program.entry.text == "my code/fit.py"
+
+
+@pytest.mark.parametrize(
+    ("slips", "answer"),
+    [
+        ({"train.py": "-m pkg.train"}, {"entrypoint": "fit.py"}),
+        ({"srun": 'C="srun', "data.txt": 'data.txt"\n$C'}, {"entrypoint": "my code/fit.py"}),
+        ({"srun": "B=1\nsrun --export=ALL,A=$B"}, {"env": {"A": "2"}}),
+    ],
+)
+def test_an_answer_that_cannot_go_in_is_refused(slips, answer):
+    with pytest.raises(MapleError, match="by hand"):
+        editor().answered(draft(slips), JobSpec(**answer))
+
+
+@pytest.mark.parametrize(
+    ("old", "given", "new"),
+    [
+        ("--lr=1 job.yaml", "--lr=2", "--lr=2 job.yaml"),
+        ("--lr 1 job.yaml", "--lr 2", "--lr 1 job.yaml --lr 2"),
+        ("--lr 2 --lr 1", "--lr 2", "--lr 2 --lr 2"),
+        ("--name=x lr=1 seed=1", "lr=2", "--name=x lr=2 seed=1"),
+    ],
+)
+def test_an_answered_argument_wins_and_loses_no_other(old, given, new):
+    answered = editor().answered(draft({"--data data.txt": old}), JobSpec(arguments=given.split()))
+    assert f"train.py {new}\n" in answered.text
+
+
+def test_a_bad_node_joins_those_that_are_excluded():
+    old = draft({"#SBATCH --time": "#SBATCH -x n[1,2]\n#SBATCH --time"})
+    new = edited(old, "set_directive", name="--exclude", value="n7")
+    assert "#SBATCH -x n[1,2],n7\n" in new.text
+    assert edited(new, "set_directive", name="--exclude", value="n7") is None
+
+
+def test_another_queue_costs_no_directive_that_has_the_old_ones_name():
+    old = draft({"gpuA100x4": "gpu", "#SBATCH --time": "#SBATCH --job-name=gpu\n#SBATCH --time"})
+    new = edited(old, "fit_queue")
+    assert "--job-name=gpu\n" in new.text and new.job.queue
+
+
+def test_a_backend_of_another_sort_is_kept():
+    old = draft({"--data data.txt": "--backend inductor"})
+    assert edited(old, "change_backend", backend="gloo") is None
+
+
+@pytest.mark.parametrize(
+    ("name", "listed", "is_same"),
+    [
+        ("pytroch-conda/2.8", "pytorch-conda/2.8", True),
+        ("pytorch_conda", "pytorch-conda/2.8", True),
+        ("cudatolkit", "cudatoolkit/12.8", True),
+        ("aws-ofi-nccl", "aws-ofi-rccl/1.4", False),
+        ("craype-accel-nvidia80", "craype-accel-nvidia90", False),
+        ("openmp", "openmpi/5.0", False),
+    ],
+)
+def test_a_misspelt_module_is_found_but_never_other_software(name, listed, is_same):
+    assert modules.nearest(name, [listed]) == (listed if is_same else None)
+
+
 def test_a_variable_is_changed_in_the_sourced_file_that_sets_it():
     old = draft({MODULE: f"{MODULE}source env.sh\n"}, files={"env.sh": "export A=1\n"})
     new = edited(old, "set_variables", values={"A": "2"})
@@ -119,8 +235,7 @@ def test_the_users_own_environment_is_never_replaced_by_the_clusters():
 )
 @pytest.mark.parametrize("quotes", ["", "'", '"'])
 def test_arguments_are_merged_and_stay_text(given, words, quotes):
-    nested = {"torchrun": f"bash -c {quotes}torchrun", "data.txt": f"data.txt{quotes}"}
-    old = draft(nested if quotes else {})
+    old = draft(nested(quotes) if quotes else {})
     new = editor().answered(old, JobSpec(arguments=given))
     assert [word.text for word in new.launch.program.arguments] == words
     assert len(new.job.trace.commands) == len(old.job.trace.commands)
