@@ -85,6 +85,7 @@ def env(
         folder=folder,
         on_compute=None if on is None else on == "compute",
         prove=not no_proof,
+        submits=not only_print,
     )
     assert setup.build
     if only_print:

@@ -53,7 +53,7 @@ def push(
     from maple.remote.connect import connect
     from maple.workflow.projects.listing import list_project, project_folder
     from maple.workflow.projects.push import pushing
-    from maple.workflow.projects.pushes import destination_of
+    from maple.workflow.projects.pushes import Destination, destination_of
     from maple.workflow.projects.wording import shown
     from maple.workflow.workspace import Workspace
 
@@ -62,7 +62,13 @@ def push(
     workspace, source = Workspace.current(), project_folder(directory)
     profile = workspace.catalogue.require(cluster)
     overrides = JobSpec.parse(options.overrides_from(None, workdir=workdir, account=account))
-    destination = destination_of(workspace, profile, source, overrides)
+    try:
+        destination = destination_of(workspace, profile, source, overrides)
+    except MapleError as error:
+        if not only_list:
+            raise
+        # What belongs to the project does not depend on where it would go.
+        destination = Destination("", f"It has no destination yet. {error}")
     listing = list_project(source, include or ())
     notes = [destination.note, *listing.notes]
     tell("project", f"{listing.summary} in {source}", "cyan")

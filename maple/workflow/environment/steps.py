@@ -51,8 +51,12 @@ def plan_environment(
     folder: str | None = None,
     on_compute: bool | None = None,
     prove: bool = True,
+    submits: bool = True,
 ) -> Setup:
-    """Dials nothing. `workdir` is the project's copy on the cluster. Raises MapleError."""
+    """Dials nothing. `workdir` is the project's copy on the cluster. Raises MapleError.
+
+    Unless Maple itself `submits` the steps, their jobs may do without an account.
+    """
     spec = JobSpec.parse(overrides or {})
     target, wanted = target_of(workspace, cluster, spec), read_project(project, extras, added)
     if wheels:
@@ -69,11 +73,15 @@ def plan_environment(
     home = home_of_environments(workspace, target, folder)
     build = build_of(target, wanted, home, name, own_torch, on_compute)
     steps = _steps(build, spec.walltime_seconds or _BUILD_SECONDS, prove)
-    if not target.plan.spec.account and any(step.on == "batch" for step in steps):
-        raise MapleError(
-            f"This takes a job on {target.profile.name}. Give the `account` to charge."
-        )
     notes = list(notes_on(build))
+    if not target.plan.spec.account and any(step.on == "batch" for step in steps):
+        job = f"a job on {target.profile.name}"
+        if submits:
+            raise MapleError(f"This takes {job}. Give the `account` to charge.")
+        notes.append(
+            f"Warning: the script submits {job}, and names no account for it. "
+            "Give `account` unless you have a default one there."
+        )
     if unused := sorted(spec.stated().keys() - _USED):
         notes.append(f"These overrides have no bearing on the environment: {', '.join(unused)}.")
     return Setup(steps, notes, target, build)

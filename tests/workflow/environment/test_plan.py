@@ -13,6 +13,7 @@ from maple.workflow.environment.builds import choose_torch
 from maple.workflow.environment.standalone import one_script
 from maple.workflow.environment.steps import plan_environment
 from maple.workflow.workspace import Workspace
+from tests.command import maple
 from tests.needs import program
 
 # From the centres' documentation: PyTorch's index (None for the centre's build), and the node.
@@ -129,3 +130,9 @@ def test_a_mismatched_build_is_offered_a_rebuild():
     assert "`env` command" in diagnose(log, built_in()["vista"]).diagnoses[0].fix
     log = "torch.OutOfMemoryError: CUDA out of memory."
     assert "`env` command" not in diagnose(log, built_in()["vista"]).diagnoses[0].fix
+
+
+def test_a_printed_script_needs_no_account(tmp_path):
+    printed = maple("env", "vista", tmp_path, "--add", "timm", "--print")
+    assert printed.returncode == 0 and "--account" not in printed.stdout
+    assert "sbatch --wait" in printed.stdout and "no account" in " ".join(printed.stderr.split())

@@ -158,3 +158,8 @@ def test_later_scripts_find_their_own_project(source, there, tmp_path, monkeypat
     assert workdir("train.py") == f"{there}/sub"
     monkeypatch.chdir(fill(tmp_path / "unpushed", {"train.py": ""}))
     assert workdir("train.py") is None
+
+
+def test_a_listing_needs_no_account(source):
+    listed = maple("push", fill(source, {"a": "1"}), "-c", "delta", "--list")
+    assert (listed.returncode, listed.stdout) == (0, "a\n") and "no destination" in listed.stderr
