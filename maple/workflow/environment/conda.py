@@ -10,9 +10,11 @@ from maple.workflow.environment.pyproject import add_project
 from maple.workflow.environment.requirements import Reader
 from maple.workflow.environment.wanted import CondaPackage, Package, Wanted, refuse_secret
 
+_BOUND = r"[<>=!~]*\s*[\d*][\w.*+!]*+"
 _SPEC = re.compile(
     r"(?:(?P<channel>[\w.:/-]+)::)?(?P<name>[\w.-]+)\s*"
-    r"(?P<version>(?:[<>=!~]*\s*[\d*][\w.*+!]*\s*[,|]?\s*?)*)(?:[= ]\s*(?P<build>[\w.*+]+))?"
+    rf"(?P<version>(?:{_BOUND}(?:\s*(?:[,|]\s*|(?=[<>])){_BOUND})*)?)"
+    r"(?:[= ]\s*(?P<build>[\w.*+]+))?"
 )
 _ON_PYPI = {
     "pytorch": "torch", "pytorch-gpu": "torch", "pytorch-cpu": "torch", "torchtriton": "triton",
@@ -85,7 +87,7 @@ def _add(wanted: Wanted, text: str, where: str) -> None:
     if not (found := _SPEC.fullmatch(text.strip())):
         cure = pasted_mark(text) or "Write it as numpy=1.26."
         raise MapleError(f"{where}: {text[:80]!r} is not a conda package. {cure}")
-    version = re.sub(r"\s", "", found["version"])
+    version = re.sub(r"(?<=[\w*])(?=[<>])", ",", re.sub(r"\s", "", found["version"]))
     version = f"={version}" if version[:1].isdigit() else version
     package = CondaPackage(found["name"].lower(), version, found["build"] or "")
     if found["channel"]:

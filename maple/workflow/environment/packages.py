@@ -12,7 +12,7 @@ from maple.clusters.profile import NodeType
 from maple.verify.judge import listed
 from maple.workflow.environment.builds import choose_torch, suits
 from maple.workflow.environment.conda import as_conda_spec, as_pip_package, is_native
-from maple.workflow.environment.wanted import Package, Wanted
+from maple.workflow.environment.wanted import LINUX, Package, Wanted
 
 # Released together, and each built against the other.
 _TORCH = ("torch", "torchvision", "torchaudio")
@@ -183,10 +183,7 @@ def _versions(packages: Iterable[Package]) -> dict[str, SpecifierSet]:
 
 def _applies(package: Package, node: NodeType) -> bool:
     marker = package.requirement.marker if package.requirement else None
-    cluster = {
-        "os_name": "posix", "sys_platform": "linux", "platform_system": "Linux",
-        "platform_machine": node.arch, "python_version": "3.12", "python_full_version": "3.12.0",
-    }  # fmt: skip
+    cluster = LINUX | {"platform_machine": node.arch}
     try:
         return not marker or marker.evaluate({} if node.vendor == "any" else cluster)
     except (UndefinedComparison, UndefinedEnvironmentName):

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from maple.config import read_toml
 from maple.errors import MapleError, suggest
 from maple.workflow.environment.requirements import Reader
-from maple.workflow.environment.wanted import Package, Source, Wanted
+from maple.workflow.environment.wanted import LINUX, Package, Source, Wanted
 
 Table = dict[str, Any]
 _LISTS = (
@@ -76,27 +77,32 @@ def add_dependencies(wanted: Wanted, path: Path, extras: Sequence[str]) -> None:
         elif (package := Package.named(text, where)).name == own and package.requirement:
             asked += sorted(package.requirement.extras)
         else:
-            _add_from_source(wanted, package, table, path.parent, where)
+            chosen = taken | set(map(canonicalize_name, asked))
+            _add_from_source(wanted, package, table, path.parent, where, chosen)
 
 
 def _add_from_source(
-    wanted: Wanted, package: Package, table: Table, folder: Path, where: str
+    wanted: Wanted, package: Package, table: Table, folder: Path, where: str, taken: set[str]
 ) -> None:
     """pip would take a stranger's package of the same name from the index instead."""
-    sources = _at(table, "tool", "uv", "sources") or {}
-    source = next((v for k, v in sources.items() if canonicalize_name(k) == package.name), None)
-    source = next(iter(source), None) if isinstance(source, list) else source
-    if not isinstance(source, dict):
+    assert package.requirement
+    extras, marker = sorted(package.requirement.extras), package.requirement.marker
+    source = _source_of(package.name, table, taken)
+    if source is None:
         wanted.packages.append(package)
     elif "path" in source:
-        _add_path(wanted, folder / str(source["path"]), bool(source.get("editable")), where)
+        path = folder / str(source["path"])
+        _add_path(wanted, path, bool(source.get("editable")), where, extras)
     elif "git" in source or "url" in source:
-        wanted.packages.append(Package.named(f"{package.name} @ {_url(source)}", where))
+        name = package.name + (f"[{','.join(extras)}]" if extras else "")
+        text = f"{name} @ {_url(source)}" + (f" ; {marker}" if marker else "")
+        wanted.packages.append(Package.named(text, where))
     elif "index" in source:
-        indexes = _at(table, "tool", "uv", "index") or []
-        urls = [each["url"] for each in indexes if each.get("name") == source["index"]]
-        for url in urls:
-            Reader(wanted, add_project).read_line(f"--extra-index-url {url}", folder, where)
+        indexes = _at(table, "tool", "uv", "index") or _at(table, "tool", "poetry", "source") or []
+        for each in indexes:
+            if each.get("name") == source["index"] and "url" in each:
+                line = f"--extra-index-url {each['url']}"
+                Reader(wanted, add_project).read_line(line, folder, where)
         wanted.packages.append(package)
     else:
         raise MapleError(
@@ -105,11 +111,44 @@ def _add_from_source(
         )
 
 
-def _add_path(wanted: Wanted, path: Path, editable: bool, where: str) -> None:
+def _source_of(name: str, table: Table, taken: set[str]) -> Table | None:
+    """The first of uv's or Poetry's that holds on Linux, with the extras and groups `taken`."""
+    sources = _entries(_at(table, "tool", "uv", "sources"), name)
+    groups = (_at(table, "tool", "poetry", "group") or {}).values()
+    for listed in (_poetry(table), *(group.get("dependencies") for group in groups)):
+        sources += [
+            {"index": each["source"], "marker": " and ".join(_markers(each))}
+            for each in _entries(listed, name)
+            if "source" in each
+        ]
+    for source in sources:
+        only_with = source.get("extra") or source.get("group")
+        if (not only_with or canonicalize_name(only_with) in taken) and _may_hold(source):
+            return source
+    return None
+
+
+def _entries(by_name: Table | None, name: str) -> list[Table]:
+    found = next((v for k, v in (by_name or {}).items() if canonicalize_name(k) == name), [])
+    return [e for e in (found if isinstance(found, list) else [found]) if isinstance(e, dict)]
+
+
+def _may_hold(source: Table) -> bool:
+    marker = source.get("marker")
+    return not marker or any(
+        Marker(marker).evaluate(LINUX | {"platform_machine": machine})
+        for machine in ("x86_64", "aarch64")
+    )
+
+
+def _add_path(
+    wanted: Wanted, path: Path, editable: bool, where: str, extras: Sequence[str] = ()
+) -> None:
     if path.is_dir():
-        add_project(wanted, path, [], editable, where)
+        add_project(wanted, path, extras, editable, where)
     else:
-        wanted.packages.append(Package(f"./{wanted.inside(path, where)}"))
+        chosen = f"[{','.join(extras)}]" if extras else ""
+        wanted.packages.append(Package(f"./{wanted.inside(path, where)}{chosen}"))
         wanted.needs_workdir = True
 
 
@@ -143,11 +182,15 @@ def _from_poetry(dependencies: Table, where: str, optional: bool = False) -> Ite
             extras = f"[{','.join(entry['extras'])}]" if entry.get("extras") else ""
             is_direct = "git" in entry or "url" in entry
             version = f" @ {_url(entry)}" if is_direct else _specifier(entry.get("version", "*"))
-            markers = [f"({entry['markers']})"] if "markers" in entry else []
-            markers += [f"sys_platform == '{entry['platform']}'"] if "platform" in entry else []
-            bounds = re.findall(r"([<>=!]+)([\d.*]+)", _specifier(entry.get("python", "*")))
-            markers += [f"python_version {sign} '{number}'" for sign, number in bounds]
+            markers = _markers(entry)
             yield f"{name}{extras}{version}" + (f" ; {' and '.join(markers)}" if markers else "")
+
+
+def _markers(entry: Table) -> list[str]:
+    markers = [f"({entry['markers']})"] if "markers" in entry else []
+    markers += [f"sys_platform == '{entry['platform']}'"] if "platform" in entry else []
+    bounds = re.findall(r"([<>=!]+)([\d.*]+)", _specifier(entry.get("python", "*")))
+    return markers + [f"python_version {sign} '{number}'" for sign, number in bounds]
 
 
 def _specifier(constraint: object) -> str:

@@ -11,6 +11,11 @@ from maple.config import read_exactly
 from maple.errors import MapleError, pasted_mark
 from maple.shell.pasted import in_plain_characters
 
+# What markers may take a cluster for.
+LINUX = {
+    "os_name": "posix", "sys_platform": "linux", "platform_system": "Linux",
+    "python_version": "3.12", "python_full_version": "3.12.0",
+}  # fmt: skip
 _MAX_BYTES = 1 << 20
 _LOGIN = re.compile(r"https?://([^/@\s]+)@")
 _FROM_VARIABLES = re.compile(r"([\w.-]+:)?\$\{\w+\}|\$\{\w+\}:(\$\{\w+\}|x-oauth-basic)?")

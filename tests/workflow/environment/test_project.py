@@ -212,3 +212,60 @@ def test_a_bad_file_is_refused_with_its_place(read, name, text, complaint):
     with pytest.raises(MapleError, match=complaint) as refusal:
         read({name: text})
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "spec"),
+    [
+        ("fonts-conda-forge=1=0", "fonts-conda-forge"),
+        ("numpy=1.26.4=py310_0", "numpy=1.26.4"),
+        ("numpy 1.26.4 py310_0", "numpy=1.26.4"),
+        ("numpy >=1.24, <2", "numpy>=1.24,<2"),
+        ("numpy >=1.24 <2", "numpy>=1.24,<2"),
+    ],
+)
+def test_a_conda_build_is_not_taken_for_a_version(read, line, spec):
+    wanted = read({"environment.yml": f"dependencies:\n  - {line}\n"})
+    assert for_pip(wanted, own_torch=True, with_conda=True).conda == [spec]
+
+
+def test_a_long_version_that_is_malformed_is_refused_at_once(read):
+    with pytest.raises(MapleError, match="not a conda package"):
+        read({"environment.yml": f"dependencies:\n  - a={'1' * 60}?\n"})
+
+
+UV = """[project]
+name = "p"
+dependencies = ["torch", "inner[fast] ; python_version >= '3.10'"]
+optional-dependencies = { old = [] }
+[tool.uv]
+index = [
+  { name = "cpu", url = "https://download.pytorch.org/whl/cpu" },
+  { name = "old", url = "https://download.pytorch.org/whl/cu118" },
+  { name = "new", url = "https://download.pytorch.org/whl/cu128" },
+]
+[tool.uv.sources]
+inner = { git = "https://example.org/i.git" }
+torch = [
+  { index = "cpu", marker = "sys_platform != 'linux'" },
+  { index = "old", extra = "old" },
+  { index = "new", marker = "sys_platform == 'linux'" },
+]
+"""
+
+
+@pytest.mark.parametrize(("extras", "tag"), [([], "cu128"), (["old"], "cu118")])
+def test_uvs_source_for_linux_is_taken_with_the_packages_extras(read, extras, tag):
+    result = for_pip(read({"pyproject.toml": UV}, extras=extras), own_torch=True)
+    assert result.torch.split()[1].endswith(tag) and not result.notes
+    inner = 'inner[fast] @ git+https://example.org/i.git ; python_version >= "3.10"'
+    assert result.packages == f"{inner}\n"
+
+
+def test_poetrys_source_is_given_to_pip(read):
+    text = """[tool.poetry]
+dependencies = { ours = { version = "1", source = "lab" } }
+source = [{ name = "lab", url = "https://example.org/simple" }]
+"""
+    options = for_pip(read({"pyproject.toml": text})).options
+    assert options == "--extra-index-url https://example.org/simple\n"
