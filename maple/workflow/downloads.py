@@ -69,7 +69,10 @@ def plan_downloads(
     )
     purged = profile.scratch_policy and not has_own_cache
     notes = [f"The cache is in {profile.name}'s scratch space: {profile.scratch_policy}."]
-    return Setup([step], notes if purged else [], target)
+    notes = notes if purged else []
+    if not after and (unused := sorted(given.stated().keys() - {"cluster", *_OWN_SETTINGS})):
+        notes.append(f"These overrides have no bearing on the download: {', '.join(unused)}.")
+    return Setup([step], notes, target)
 
 
 def adopt(context: StepContext, result: Result, log: str) -> Result:

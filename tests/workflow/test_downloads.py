@@ -84,6 +84,8 @@ def test_no_token_or_other_hub_enters_the_script(maple_home):
     config = f"[clusters.vista]\nenv = {{ HF_TOKEN = '{hub_server.GRANTED}' }}\n"
     (maple_home / "config.toml").write_text(config)
     names, overrides = ["https://huggingface.co/a/b/tree/v1"], {"env": {"HF_ENDPOINT": "elsewhere"}}
-    (step,) = plan_downloads(Workspace.current(), "vista", names, overrides).steps
+    setup = plan_downloads(Workspace.current(), "vista", names, overrides)
+    (step,) = setup.steps
+    assert "no bearing on the download: env" in setup.notes[-1]
     assert step.script.endswith(" download a/b@v1\n")
     assert hub_server.GRANTED not in step.script and "elsewhere" not in step.script

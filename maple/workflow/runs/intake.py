@@ -9,6 +9,7 @@ from typing import Any
 from maple.check import check_job_script
 from maple.check.finding import Finding
 from maple.clusters.placement import Cost
+from maple.config import ClusterSettings
 from maple.errors import MapleError
 from maple.extract.script.reader import extract_from
 from maple.job import JobSpec, Question
@@ -19,7 +20,7 @@ from maple.shell.source import MAX_BYTES, unix_text
 from maple.workflow.projects.pushes import pushed_notes, pushed_workdir
 from maple.workflow.repair.editor import ANSWERS, Revision
 from maple.workflow.runs import diagnoses, repairs, staging
-from maple.workflow.runs.local_python import python_folder
+from maple.workflow.runs.local_python import conda_notes, python_folder
 from maple.workflow.runs.record import Attempt, Draft, Record, Request, Result
 from maple.workflow.runs.shown import Diagnosis, Level
 from maple.workflow.runs.sites import Sites
@@ -54,7 +55,7 @@ def read_request(
     workdir = spec.workdir or pushed_workdir(workspace, profile.id, program) or settings.workdir
     if runs_here(profile, settings.connection) and not (workdir or "").startswith(("~", "$")):
         workdir = str(Path(workdir or "").absolute())
-    own = spec if spec.venv or spec.conda_env else settings
+    own = _python_of(spec, settings)
     return Request(
         script=job.source.text,
         cluster=profile.id,
@@ -68,6 +69,10 @@ def read_request(
     )
 
 
+def _python_of(spec: JobSpec, settings: ClusterSettings) -> JobSpec | ClusterSettings:
+    return spec if spec.venv or spec.conda_env else settings
+
+
 def blank_record(sites: Sites, request: Request) -> Record:
     """A run that awaits approval, with nothing planned yet."""
     config, profile, now = sites.workspace.config, sites.profile(request), sites.clock()
@@ -75,6 +80,11 @@ def blank_record(sites: Sites, request: Request) -> Record:
     progress = "Nothing runs without the user's approval."
     if config.approval == "client":
         progress += " If they agree, repeat the call with `approval` set to the token."
+    notes = pushed_notes(sites.workspace, profile.id, request.workdir if is_unstated else None)
+    if request.python_folder:
+        own = _python_of(JobSpec.parse(request.overrides), config.for_cluster(profile.id))
+        conda_env = None if own.venv else own.conda_env
+        notes += conda_notes(conda_env, request.python_folder, request.workdir or "")
     return Record(
         run_id=f"run-{secrets.token_hex(5)}",
         token=secrets.token_hex(16),
@@ -85,7 +95,7 @@ def blank_record(sites: Sites, request: Request) -> Record:
         state="needs_approval",
         progress=progress,
         ceiling=Cost(amount=0, unit=profile.charge_unit),
-        notes=pushed_notes(sites.workspace, profile.id, request.workdir if is_unstated else None),
+        notes=notes,
     )
 
 

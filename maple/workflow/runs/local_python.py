@@ -29,6 +29,17 @@ def python_folder(venv: str | None, conda_env: str | None, workdir: str) -> str:
     return str(Path(theirs).absolute().parent if theirs else own)
 
 
+def conda_notes(conda_env: str | None, folder: str, workdir: str) -> list[str]:
+    """Only a warning, since a script that activates the environment may still find it."""
+    if not conda_env or ((prefix := _conda_prefix(conda_env, workdir)) and prefix.is_dir()):
+        return []
+    instead = "the first on PATH" if prefix else f"that in {folder}"
+    return [
+        f"Warning: Maple finds no conda environment {conda_env} here. Unless the script activates "
+        f"it, the job's Python is {instead}."
+    ]
+
+
 def _expanded(path: str, workdir: str) -> Path:
     return Path(*(os.path.expanduser(os.path.expandvars(part)) for part in (workdir, path)))
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from maple.errors import MapleError
 from maple.remote.files import remove_folder
 from maple.remote.scheduler import Status
+from maple.store.faults import StorageError
 from maple.workflow.runs import holding, inspection, judging, repairs, staging, statuses
 from maple.workflow.runs.record import Draft, Hold, Record, Result
 from maple.workflow.runs.sites import Sites
@@ -57,6 +58,9 @@ def review(sites: Sites, record: Record) -> Draft | None:
     if record.request.repair and result.outcome == "failed" and not is_halted:
         try:
             sequel = repairs.next_draft(sites, record)
+        except StorageError:
+            # A full or busy home is no reason to give up; the step is taken again.
+            raise
         except MapleError as error:
             sequel = str(error).rstrip(".")
     if isinstance(sequel, Draft):

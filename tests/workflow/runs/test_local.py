@@ -174,3 +174,12 @@ def test_level_scheduler_finds_a_missing_program_and_verifies_nothing(tmp_path):
     (tmp_path / "train.py").write_text("")
     run = ending(start(written("local").script, "local", "scheduler", **options))
     assert (run.state, run.evidence) == ("passed", None)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_missed"), [("no-such", True), ("./gone", True), ("./", False)]
+)
+def test_a_conda_environment_is_never_passed_over_in_silence(tmp_path, name, is_missed):
+    overrides = {"conda_env": name, "workdir": str(tmp_path)}
+    record = calls.prepare(launcher_doing(tmp_path, ""), "local", overrides=overrides)
+    assert any("no conda environment" in note for note in record.notes) == is_missed

@@ -8,6 +8,7 @@ from maple.errors import MapleError
 from maple.launch.script import JobScript
 from maple.remote.files import write_files
 from maple.remote.scheduler import Job, Status, new_tag
+from maple.store.faults import StorageError
 from maple.verify.draft import Draft as Text
 from maple.workflow.history.record import record_job
 from maple.workflow.runs import diagnoses, judging, logs, staging, statuses
@@ -85,6 +86,9 @@ def result_of(sites: Sites, record: Record) -> Result:
         try:
             record = following.read_on(sites, record)
             log = logs.readable(judging.output_of(sites, record))
+        except StorageError:
+            # Judged without its log, a job that hid its failure would pass.
+            raise
         except MapleError as error:
             if diagnoses.may_pass(error) or diagnoses.needs_the_user(error):
                 raise

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from maple.store.faults import StorageError
 from maple.workflow.runs import calls
 from maple.workflow.runs.jobs import following
 from maple.workflow.runs.jobs.intake import prepare_job
@@ -48,6 +49,19 @@ def test_a_log_that_the_script_redirects_is_followed_to_its_end(tmp_path):
     run = ending(start(tmp_path, "mkdir logs; cd logs\npython3 ../train.py >train.log 2>&1"))
     assert (run.state, run.progress.step) == ("passed", 7)
     assert str(tmp_path / "logs/train.log") in run.logs
+
+
+def test_a_busy_home_does_not_let_a_hidden_failure_pass(tmp_path, monkeypatch):
+    faults, read_on = [StorageError("The database is busy.")], following.read_on
+
+    def busy_at_the_end(sites, record):
+        if faults and record.attempt.status.ended:
+            raise faults.pop()
+        return read_on(sites, record)
+
+    monkeypatch.setattr(following, "read_on", busy_at_the_end)
+    run = ending(start(tmp_path, "python3 -S -c 'import absent'; true"))
+    assert (run.state, faults) == ("failed", [])
 
 
 def test_files_are_supplied_and_the_users_own_are_never_replaced(tmp_path):
