@@ -8,7 +8,7 @@ from maple.clusters.placement import Placement
 from maple.clusters.profile import Profile
 from maple.job import ANY, JobSpec, Refusals
 
-_DEBUG = {"debug", "dev", "devel", "development", "test"}
+_DEBUG = {"debug", "debugging", "dev", "devel", "develop", "development", "test"}
 
 
 def rules_out(refused: Refusals, field: str, value: str, profile: Profile) -> bool:
@@ -42,6 +42,10 @@ def fit_avoiding(spec: JobSpec, profile: Profile, refused: Refusals) -> Placemen
     rest = _without(profile, refused)
     if all(queue.use == "on_request" for queue in rest.queues.values()):
         return Misfit(f"The request rules out {names}, and {profile.name} has nothing else.", job)
+    if spec.queue and job.queue_name not in rest.queues:
+        other = fit_job(spec.replace(queue=None), rest)
+        nearest = replace(other.nearest if isinstance(other, Misfit) else other, profile=profile)
+        return Misfit(f"The request rules out {names}, all that {job.queue_name} has.", nearest)
     fit = fit_job(spec, rest)
     if isinstance(fit, Misfit):
         return Misfit(f"Without {names}: {fit.reason}", replace(fit.nearest, profile=profile))

@@ -52,9 +52,16 @@ def informed(
     if code.strategy not in (None, "none") and is_own and not spec.strategy and not is_split:
         taken["strategy"] = code.strategy
     launcher, reason = _launcher(code, workspace.catalogue.find(spec.cluster or ""))
-    if launcher and not spec.launcher and launcher not in stated.refused.get("launcher", ()):
+    if launcher and not spec.launcher and launcher in stated.refused.get("launcher", ()):
+        notes.append(f"Warning: the code needs launcher {launcher}, which the request rules out.")
+    elif launcher and not spec.launcher:
         taken["launcher"] = launcher
         notes.append(reason)
+    notes += [
+        f"Warning: the request rules out {value}, but the code uses it, so the job does too."
+        for field, value in taken.items()
+        if value in stated.refused.get(field, ())
+    ]
     if taken:
         notes.append(f"Taken from the code: {', '.join(f'{k} {v}' for k, v in taken.items())}.")
     spec = spec.replace(**taken)

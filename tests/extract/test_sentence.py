@@ -244,3 +244,59 @@ def test_other_negations_rule_nothing_out(text):
 @pytest.mark.parametrize("first", ["hours: 3", "2h30", "3 hours", "half an hour", "2:30"])
 def test_a_corrected_time_keeps_its_unit(first):
     assert read(f"{first}, sorry, 4").spec.walltime_seconds == 4 * 3600
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("do not use anything but the debug queue", {"queue": "debug"}),
+        ("why not use the debug queue?", {"queue": "debug"}),
+        ("don't use anything other than A100s", {"gpu_type": "a100"}),
+        ("no GPUs other than A40s", {"gpu_type": "a40"}),
+        ("nothing older than A100", {"gpu_type": "a100"}),
+        ("no fewer than 4 nodes", {"nodes": 4}),
+        ("don't forget torchrun", {"launcher": "torchrun"}),
+        ("don't forget the conda env llm", {"conda_env": "llm"}),
+        ("I can't get DDP to work", {"strategy": "ddp"}),
+        ("my DDP crashes at start-up", {}),
+        ("torchrun fails with a timeout", {}),
+        ("my code has not run on AMD GPUs", {}),
+    ],
+)
+def test_a_double_negation_or_a_complaint_is_no_refusal(text, fields):
+    found = read(text)
+    assert (found.spec.stated(), found.refused) == (fields, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("no torchrun and no conda", "ruled out: launcher torchrun, any conda_env."),
+        ("ZeRO-3 without DeepSpeed", "zero3 is DeepSpeed's, which the request rules out"),
+        ("it runs out of memory on A40s", "Kept the earlier run's gpu type, a40."),
+        ("train.py --sep , --lr 3", "Did not pass ',' after --sep"),
+        ("train.py 'out=runs/${seed}'", "${seed} expands on the cluster"),
+        ("`train.py --name run_$(date +%s)`", "passed as text"),
+    ],
+)
+def test_what_may_surprise_is_noted(text, said):
+    assert any(said in note for note in read(text).notes)
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments"),
+    [
+        ("train.py --sep : --input - --lr 3", ["--sep", ":", "--input", "-", "--lr", "3"]),
+        ("train.py --fast - 2 nodes", ["--fast"]),
+        ("train.py --glob data/**/*.txt --n 2**20", ["--glob", "data/**/*.txt", "--n", "2**20"]),
+        ('train.py --p "a \u2014 b (2) \u00d7 **c**"', ["--p", "a \u2014 b (2) \u00d7 **c**"]),
+        ('train.py --p "say \\"hi\\"" --by O\'Neil', ["--p", 'say "hi"', "--by", "O'Neil"]),
+        ('train.py --cfg {"a": {"b": 1}} --lr 3', ["--cfg", '{"a": {"b": 1}}', "--lr", "3"]),
+        ("`train.py --a 1 -- b -`", ["--a", "1", "--", "b", "-"]),
+        (r"`train.py it\'s a\ b 'c'\''d'`", ["it's", "a b", "c'd"]),
+        ("`python train.py --x 1; echo done`", ["--x", "1"]),
+        ("`train.py --x 1 2>err.log`", ["--x", "1"]),
+    ],
+)
+def test_arguments_arrive_whole(text, arguments):
+    assert read(text).spec.arguments == arguments

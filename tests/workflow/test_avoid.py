@@ -39,6 +39,7 @@ def test_a_default_gives_way(job, wish, field, instead):
     ("text", "said"),
     [
         ("8 nodes on Polaris for 20 hours, not on the preempt queue", "Without preempt: "),
+        ("2 nodes on Delta, gpuA100x4 partition, no A100", "all that gpuA100x4 has"),
         ("2 nodes on Frontier, no AMD GPUs", "Frontier has nothing else"),
     ],
 )
@@ -56,6 +57,12 @@ def test_no_other_strategy_is_guessed():
     assert [each.field for each in write_launch_script(text).missing] == ["strategy"]
     assert write_launch_script(text, {"strategy": "fsdp"}).script
     assert write_launch_script("1 GPU on Delta, train.py, not DDP").script
+
+
+def test_code_that_uses_what_is_ruled_out_gets_a_warning():
+    code = "import deepspeed\ndeepspeed.initialize(model=None)"
+    result = write_launch_script("2 nodes on Delta, a.py, no DeepSpeed", files={"a.py": code})
+    assert "rules out deepspeed, but the code uses it" in result.notes[0]
 
 
 def test_saved_settings_give_way(maple_home):

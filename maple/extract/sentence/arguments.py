@@ -1,17 +1,23 @@
 """Finding where a program's arguments end and the prose resumes."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from maple.extract.sentence.flags import is_job_flag
 from maple.extract.sentence.lexicon import kind_of, words
 
-# A quote opens only at the start of a word or after "="; elsewhere it closes the user's quotation.
-_WORD = re.compile(
-    r"""[ \t]*((?:(?<![^\s=])(?:"[^"\n]{0,2000}"|'[^'\n]{0,2000}')"""
-    r"""|\[[^][\s]{0,200}\]|[^\s"'`])+)"""
+QUOTATION = r"""(?:"(?:\\.|[^"\\\n]){0,2000}"|'[^'\n]{0,2000}')"""
+# A list, a JSON object and an apostrophe keep their quotes.
+_AS_WRITTEN = r"""\[[^][\s]{0,200}\]|\{"(?:[^{}\n]|\{[^{}\n]{0,400}\}){1,400}\}|(?<=\w)'(?=\w)"""
+# In prose a quote opens only at a word's start or after "="; elsewhere it closes the user's own.
+_PROSE_PIECE = re.compile(rf"""((?<![^\s=]){QUOTATION})|{_AS_WRITTEN}|[^\s"'`]""")
+_CODE_PIECE = re.compile(rf"{_AS_WRITTEN}|({QUOTATION}|\\.)|[^\s`]")
+_PROSE_WORD, _CODE_WORD = (
+    re.compile(rf"[ \t]*((?:{piece.pattern})+)") for piece in (_PROSE_PIECE, _CODE_PIECE)
 )
-_QUOTED = re.compile(r"""(?<![^=])(?:"([^"]*)"|'([^']*)')""")
+_LONE_MARK = re.compile(r"[ \t]+([:-])(?=[ \t]+--?[A-Za-z])")
+_REDIRECTION = re.compile(r"[12&]?>|\|")
 _FLAG = re.compile(r"--?[A-Za-z]")
 _SETTING = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@-]*=.")
 _NEXT_LINE = re.compile(r"[ \t]*\n[ \t]*(?=--\w)")
@@ -22,7 +28,7 @@ _SWITCH = re.compile(
 _GLUE = words("word the article is or hedge not want fix past each per total vague here")
 _UNITS = words("node gpu unit model rank task")
 _NEVER_ARGUMENTS = ("walltime=", "cluster=", "account=", "queue=", "partition=", "--account", "-A")
-_SHELL = words("| || && & ; > >> < <- -> - -- # 2>&1 2> &>")
+_SHELL = words("&& & ; < <- -> #")
 
 
 @dataclass(frozen=True)
@@ -41,18 +47,36 @@ class Word:
 
 
 def word_at(text: str, at: int, verbatim: bool = False) -> Word | None:
-    match = _WORD.match(text, at)
-    if not match or match[1] in _SHELL or match[1][0] in ">|":
+    match = (_CODE_WORD if verbatim else _PROSE_WORD).match(text, at)
+    if not match or match[1] in _SHELL or _REDIRECTION.match(match[1]):
         return None
     whole = match[1]
-    raw = whole if verbatim or whole in (".", "..") else whole.rstrip(",;.!?:")
-    for opening, closing in ("()", "[]", "{}"):
-        if raw.endswith(closing) and raw.count(closing) > raw.count(opening):
-            raw = raw[:-1].rstrip(",;.!?")
+    raw = re.sub(r"(?<!\\);$", "", whole) if verbatim else _less_punctuation(whole)
     if not raw:
         return None
-    bare = _QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or "", raw)
+    bare = raw
+    if any(mark in raw for mark in "\"'\\"):
+        bare = (_CODE_PIECE if verbatim else _PROSE_PIECE).sub(_unquoted, raw)
     return Word(bare, match.start(1) + len(raw), raw != whole, raw[0] in "\"'")
+
+
+def _less_punctuation(word: str) -> str:
+    if word in ("-", "--"):
+        return ""
+    word = word if word in (".", "..") else word.rstrip(",;.!?:")
+    for opening, closing in ("()", "[]", "{}"):
+        if word.endswith(closing) and word.count(closing) > word.count(opening):
+            word = word[:-1].rstrip(",;.!?")
+    return word
+
+
+def _unquoted(piece: re.Match[str]) -> str:
+    text = piece[0]
+    if not piece[1]:
+        return text
+    if text[0] == '"':
+        return re.sub(r'\\([\\"`$])', r"\1", text[1:-1])
+    return text[1:-1] if text[0] == "'" else text[1]
 
 
 def read_arguments(
@@ -67,6 +91,9 @@ def read_arguments(
     while True:
         if next_line := _NEXT_LINE.match(text, at):
             at = next_line.end()
+        if found and _awaits_value(found[-1]) and (mark := _LONE_MARK.match(text, at)):
+            found.append(mark[1])
+            at = mark.end()
         word = word_at(text, at, verbatim)
         if word is None or (job_keys_end and is_job_key(word.text)):
             return found, at
@@ -81,6 +108,25 @@ def read_arguments(
         at = word.end
         if word.last:
             return found, at
+
+
+def _awaits_value(word: str) -> bool:
+    return bool(_FLAG.match(word)) and "=" not in word and not _SWITCH.fullmatch(word)
+
+
+def cautions(written: str, found: list[str], rest: str) -> Iterator[str]:
+    """Where the program will not get what a shell would give it for the `written` arguments."""
+    if found and _awaits_value(found[-1]) and (mark := re.match(r" +([:,])(?!\S)", rest)):
+        yield f"Did not pass {mark[1]!r} after {found[-1][:80]}. Quote it if it is the value."
+    literal = [each for each in re.findall(QUOTATION, written) if each[0] == "'"]
+    literal += re.findall(r"\\\$\S*", written)
+    if variable := re.search(r"(\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\})", " ".join(literal)):
+        yield (
+            f"Warning: {variable[1][:80]} expands on the cluster, however it is quoted. To pass "
+            "it as text, change that argument in the script."
+        )
+    if "$(" in re.sub(r"'[^']*'", "", written):
+        yield "Warning: $(...) in an argument is passed as text, not run. Only $NAME expands."
 
 
 def is_job_setting(key: str) -> bool:

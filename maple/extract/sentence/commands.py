@@ -4,7 +4,9 @@ import re
 from bisect import bisect
 
 from maple.extract.sentence.arguments import (
+    QUOTATION,
     Word,
+    cautions,
     is_job_key,
     is_job_setting,
     read_arguments,
@@ -19,7 +21,7 @@ _PLAIN = str.maketrans(
     dict.fromkeys("\u2018\u2019", "'")
     | dict.fromkeys("\u201c\u201d\u201e\u00ab\u00bb", '"')
     | dict.fromkeys("\u2010\u2011\u2212", "-")
-    | dict.fromkeys("\u00a0\u202f\u2009\u3000\r\0\ufeff\u200b", " ")
+    | dict.fromkeys("\u00a0\u202f\u2009\u3000\r\ufeff\u200b", " ")
     | dict.fromkeys("\uff0c\u3001", ",")
     | {"\u00d7": "x", "\u2192": " -> ", "\u2190": " <- ", "\u2026": "...", "\uff1a": ":"}
     | {"\u00bd": " half ", "\u3002": ". "}
@@ -31,7 +33,8 @@ _REPAIRS = (
     (r"(?<=\w)\u2013(?=\d)", "-"),
     (r"[\u2013\u2014]", " - "),
     (r"\\ {0,9}\n", " "),
-    (r"\*\*", ""),
+    # Markdown's bold, unlike data/**/*.txt and 2**20.
+    (r"(?<![\w/])\*\*(?=\S)([^*\n]{1,300})\*\*(?!/)", r"\1"),
 )
 _DICTATION = (
     (r"(?i) dot (?:py|pie|p y)\b", ".py"),
@@ -61,6 +64,7 @@ _TABLE_ROW = re.compile(r"(?m)^\|([^|\n]*)\|([^|\n]*)\|$")
 _LIST = re.compile(r"\[([^][]{0,4000})\]|((?:\n[ \t]*- [^\n]*)+)")
 _LIST_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|(?!- )([^\s,]+)""")
 _LISTED = re.compile(r"(?:--(?:script|entrypoint|entry|file)[ =]|\w=)$")
+_QUOTED_VALUE = re.compile(rf"((?:(?<!\S)--?[A-Za-z][\w.-]{{0,80}} |\w=|\.py ))({QUOTATION})")
 _FAN_OUT = ("srun", "mpiexec", "mpirun", "ibrun")
 
 
@@ -69,6 +73,23 @@ def lift_commands(text: str, notes: list[str], lists_settings: bool) -> list[str
 
     With `lists_settings`, job settings after a program's name are not its arguments.
     """
+    return _Lifter(_tidied_around_values(text), notes, lists_settings).run()
+
+
+def _tidied_around_values(text: str) -> str:
+    """An argument in straight quotes is the user's own text, which no word processor touched."""
+    values: list[str] = []
+
+    def hold(match: re.Match[str]) -> str:
+        values.append(match[2].replace("\r", " "))
+        return f"{match[1]}\0{len(values) - 1}\0"
+
+    text = text.replace("\0", " ")
+    text = _tidied(_QUOTED_VALUE.sub(hold, text) if '"' in text or "'" in text else text)
+    return re.sub(r"\x00(\d+)\x00", lambda held: values[int(held[1])], text) if values else text
+
+
+def _tidied(text: str) -> str:
     text = text.translate(_PLAIN)
     repairs = _REPAIRS if not text.isascii() or "\\" in text or "**" in text else ()
     for pattern, plain in (*repairs, *(_DICTATION if " dot p" in text.lower() else ())):
@@ -76,7 +97,7 @@ def lift_commands(text: str, notes: list[str], lists_settings: bool) -> list[str
     text = _VALUE_BELOW.sub(": ", _NOISE.sub("", text))
     if "|" in text:
         text = _TABLE_ROW.sub(r"\1: \2", text)
-    return _Lifter(re.sub(r"```\w*", "\n", text), notes, lists_settings).run()
+    return re.sub(r"```\w*", "\n", text)
 
 
 class _Lifter:
@@ -239,6 +260,7 @@ class _Lifter:
         )
         if found:
             self.pieces.append(Mention("arguments", (owner, found)))
+            self.notes += cautions(self.text[at:end], found, self.text[end : end + 8])
         return end if found else at
 
     def _read_introduced(self, at: int) -> int:
@@ -251,6 +273,7 @@ class _Lifter:
         if opening in ("'", '"', "`") and (close := self.text.find(opening, at + 1, at + 4000)) > 0:
             found, _ = read_arguments(self.text[at + 1 : close], 0, verbatim=True)
             self.pieces.append(Mention("arguments", (None, found)))
+            self.notes += cautions(self.text[at + 1 : close], found, "")
             return close + 1
         end = self._read_arguments(at, None)
         return end if end > at else 0

@@ -3,12 +3,11 @@
 import re
 from collections import defaultdict
 
-from maple.extract.sentence.lexicon import words
+from maple.extract.sentence.lexicon import ENVIRONMENTS, words
 from maple.extract.sentence.reading import BREAKS, Reading
 
 _FILE_OR_CODE = re.compile(r"[/~$]..|.*\w\.[a-z]{2,5}$|[\d.]+e-?\d+$|[A-Za-z_-]{1,8}\d{4}")
 _MOST_LISTED = 12
-_ENVIRONMENTS = words("container conda_env venv")
 _ARGUMENT = "Anything that the program needs belongs in its arguments."
 _RESOURCE = "The cluster's profile settles CPUs and memory."
 _DIRECTIVE = "Maple writes no directive for it; add one to the script if you want it."
@@ -33,7 +32,7 @@ def note_leftovers(reading: Reading) -> None:
     for at in reading.free("number", "bytes", "name", "clock", "label"):
         token, before, after = tokens[at], tokens[at - 1], tokens[at + 1]
         if token.kind == "label":
-            if token.value in _ENVIRONMENTS and _lacks_value(reading, at):
+            if token.value in ENVIRONMENTS and _lacks_value(reading, at):
                 reading.notes.append(f"Did not use {token.text!r}: give its name or path.")
         elif token.kind != "name":
             if (token.key == "one" and after.kind != "cpu") or token.chunk == before.chunk:
@@ -62,6 +61,6 @@ def note_leftovers(reading: Reading) -> None:
 
 def _lacks_value(reading: Reading, label: int) -> bool:
     """As in "inside my usual container", unlike "image classification" and "no container"."""
-    is_given = any(m.field in _ENVIRONMENTS for m in reading.mentions)
+    is_given = any(m.field in ENVIRONMENTS for m in reading.mentions)
     is_refused = any(token.kind == "not" for token in reading.before(label, 4))
     return not (is_given or is_refused or reading.tokens[label].key == "image")

@@ -127,6 +127,7 @@ _ENTRIES = {
     "bad": "wrong, down, busy, broken, offline, unavailable, too, oom, ooms, oomed, failed, fails, "
     "crashed, crashes, didn't work, doesn't work, does not work, did not work, won't fit, retired, "
     "expired, not enough, isn't enough, wasn't enough, out of memory, maintenance, ran out, "
+    "runs out of memory, ran out of memory, "
     "runs out, swamped, deprecated, obsolete, overkill, used up, exhausted, decommissioned, "
     "unnecessary, not needed, isn't needed, not necessary, isn't necessary, not required, "
     "not supported, isn't supported, not working, isn't working, not available, isn't available, "
@@ -150,6 +151,7 @@ _ENTRIES = {
     "after, before, within, by, until, them, they, ok, okay, yes, again, request, reserve, "
     "later today, later tonight, later this, "
     "never used, never run, never tried, not used, haven't used, haven't run, not only, "
+    "has not run, have not run, hasn't run, why not, "
     "book, type, takes, take, long, based, style, mode, setup, but, asap, ty",
 }
 
@@ -179,6 +181,7 @@ def words(listed: str) -> frozenset[str]:
     return frozenset(listed.split())
 
 
+ENVIRONMENTS = words("container conda_env venv")
 PHRASES = _phrases()
 OPENERS = frozenset(phrase[0] for phrase in PHRASES if len(phrase) > 1)
 WORDS = frozenset(word for phrase in PHRASES for word in phrase)

@@ -1,16 +1,16 @@
 """What a request rules out, so that no default brings it back."""
 
 from maple.extract.sentence.choice import Choices
-from maple.extract.sentence.lexicon import words
+from maple.extract.sentence.lexicon import ENVIRONMENTS, words
 from maple.extract.sentence.reading import BREAKS, HINTED, Mention, Reading, Token
 from maple.extract.sentence.stance import is_refused
-from maple.job import ANY
+from maple.job import ANY, Refusals
 
 _QUEUE_NOUNS = words("queue queues partition partitions qos")
 _AFTER_QUEUE = _QUEUE_NOUNS | words("and for with on please nodes")
 _PREEMPT = ("preempt", "pre-empt")
 _VENDORS = words("amd intel nvidia")
-_ENVIRONMENTS = words("container conda_env venv")
+_MOST_LISTED = 12
 _KEPT = (
     *("cluster", "queue", "gpu_type", "account", "framework", "strategy", "launcher"),
     *("container", "container_runtime", "conda_env", "venv"),
@@ -59,6 +59,16 @@ def narrow_refusals(reading: Reading) -> None:
                 break
 
 
+def refusal_notes(refused: Refusals) -> list[str]:
+    """So that a refusal which was misread does not pass unseen."""
+    listed = [
+        f"any {field}" if value == ANY else f"{field} {value[:80]}"
+        for field, values in refused.items()
+        for value in values
+    ]
+    return [f"Read as ruled out: {', '.join(listed[:_MOST_LISTED])}."] if listed else []
+
+
 def refused_values(choices: Choices) -> dict[str, tuple[str, ...]]:
     """By field, less what the request goes on to ask for."""
     reading, refused = choices.reading, dict[str, tuple[str, ...]]()
@@ -72,7 +82,7 @@ def refused_values(choices: Choices) -> dict[str, tuple[str, ...]]:
             refused[name] = tuple(values)
     for at in reading.free("label"):
         name, key = reading.tokens[at].value, reading.tokens[at].key
-        is_kind = name in _ENVIRONMENTS and (name != "container" or key == name)
+        is_kind = name in ENVIRONMENTS and (name != "container" or key == name)
         if is_kind and is_refused(reading, Mention(name, ANY, start=at, end=at + 1), None):
             refused[name] = (ANY,)
     return refused

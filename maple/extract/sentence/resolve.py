@@ -6,7 +6,7 @@ from maple.errors import MapleError
 from maple.extract.sentence.choice import Choices, listed, spelt
 from maple.extract.sentence.lexicon import words
 from maple.extract.sentence.reading import HINTED, LABELLED, PLACED, Reading
-from maple.extract.sentence.refusals import refused_values
+from maple.extract.sentence.refusals import refusal_notes, refused_values
 from maple.extract.sentence.shape import settle_shape
 from maple.extract.sentence.vocabulary import squash
 from maple.job import Extraction, JobSpec
@@ -42,18 +42,18 @@ def resolve(reading: Reading) -> Extraction:
             choices.note(f"Left the {spelt(name)} open: the request says {listed(rivals)}.")
         elif name not in choices.fields and (past := choices.standing(name, "past")):
             choices.note(f"Did not keep the earlier run's {spelt(name)}, {listed(past)}.")
+        elif name in choices.fields and name in _FIELDS_OF_A_RUN and not choices.standing(name):
+            choices.note(f"Kept the earlier run's {spelt(name)}, {listed(choices.best(name))}.")
     _settle_framework(choices)
     settle_shape(choices)
     _narrow_gpu_type(choices)
     _gather_lists(choices)
     _spell_queue(choices)
-    spec = _validated(choices)
-    notes = list(dict.fromkeys(reading.notes))
+    spec, refused = _validated(choices), refused_values(choices)
+    notes = list(dict.fromkeys([*refusal_notes(refused), *reading.notes]))
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more notes are left out."]
-    return Extraction(
-        spec, tuple(choices.questions.values()), tuple(notes), refused_values(choices)
-    )
+    return Extraction(spec, tuple(choices.questions.values()), tuple(notes), refused)
 
 
 def _settle_cluster(choices: Choices) -> None:
@@ -107,6 +107,11 @@ def _settle_framework(choices: Choices) -> None:
         named.add(fields["launcher"])
     if strategy.startswith("zero"):
         named.add("deepspeed")
+        if "deepspeed" in refused_values(choices).get("framework", ()):
+            choices.note(
+                f"Warning: {strategy} is DeepSpeed's, which the request rules out. For PyTorch's "
+                "own sharding, ask for FSDP."
+            )
     elif strategy == "3d":
         named.add("megatron")
     elif strategy and not choices.standing("framework"):

@@ -2,7 +2,7 @@
 
 from itertools import pairwise, takewhile
 
-from maple.extract.sentence.lexicon import words
+from maple.extract.sentence.lexicon import ENVIRONMENTS, words
 from maple.extract.sentence.reading import BREAKS, HINTED, PLACED, Mention, Reading, Token
 
 # What may stand between a negation and the thing that it negates.
@@ -35,6 +35,19 @@ _AGO = words("earlier before previously yesterday originally") | {"last time", "
 _FAILURES = words(
     "not won't can't cannot doesn't wouldn't never oom ooms memory fails crashes dies impossible"
 )
+_CRASHES = words("fails failed crashes crashed")
+_NEGATIONS = words("don't dont not no never nothing can't cannot won't doesn't shouldn't")
+_OMISSIONS = words("forget skip drop ignore avoid exclude")
+_EXCEPTIONS = words("except than") | {
+    *("anything but", "anywhere but", "anything besides", "other than", "apart from", "aside from")
+}
+# What may stand between the two negations of "don't use any GPU older than X".
+_BEFORE_EXCEPTION = (
+    _TRANSPARENT
+    | _EXCEPTED.keys()
+    | words("anything anywhere else queues older slower smaller weaker worse less fewer")
+)
+_METHODS = words("framework strategy launcher")
 _FORBIDDEN = {"off limits", "not allowed", "isn't allowed", "not permitted"}
 _MOVES = words("to onto into -> for")
 _REPORTS = words(
@@ -66,9 +79,12 @@ def mark_stances(reading: Reading) -> None:
         mention.round = rounds[mention.start]
         if mention.stance == "refused" or is_refused(reading, mention, previous):
             mention.stance = "refused"
-        elif _is_faulted(reading, mention):
+        elif fault := _fault(reading, mention):
             # A program that fails is often the very reason for the request.
             mention.stance = "past" if mention.field == "entrypoint" else "refused"
+            if mention.field in _METHODS and fault in _CRASHES:
+                # So is "DDP crashes", which must not rule out the default.
+                mention.firmness = HINTED
         elif pasts[mention.start] or _is_left_behind(reading, mention):
             mention.stance = "past"
         elif _is_for_later(reading, mention):
@@ -170,6 +186,8 @@ def is_refused(reading: Reading, mention: Mention, previous: Mention | None) -> 
         return previous.field == mention.field
     if lead.key == "without" and _fails_otherwise(reading, lead_at):
         return False
+    if lead.kind == "not" and _is_negated(reading, lead_at):
+        return False
     if lead.kind == "not" and not _complains(reading, lead_at, mention):
         corrects = lead.key == "no" and mention.field in _COUNTED | {"cluster"} and previous
         if not (corrects and previous and previous.field == mention.field):
@@ -177,6 +195,14 @@ def is_refused(reading: Reading, mention: Mention, previous: Mention | None) -> 
         mention.round += 1
     follows_refusal = previous and previous.end == lead_at and previous.stance == "refused"
     return lead.kind == "or" and bool(follows_refusal)
+
+
+def _is_negated(reading: Reading, negation: int) -> bool:
+    """Both "don't forget X" and "no GPU other than X" ask for X."""
+    key, at = reading.tokens[negation].key, negation - 1
+    if key in _EXCEPTIONS:
+        at = reading.skip(at, _BEFORE_EXCEPTION, -1)
+    return key in _EXCEPTIONS | _OMISSIONS and reading.tokens[at].key in _NEGATIONS
 
 
 def _is_excepted(reading: Reading, mention: Mention) -> bool:
@@ -202,10 +228,14 @@ def _extends_refusal(reading: Reading, mention: Mention, previous: Mention | Non
     return links in (["and"], ["or"], [",", "or"], ["/"])
 
 
-def _is_faulted(reading: Reading, mention: Mention) -> bool:
-    """As in "X is down" and "X: off"."""
+def _fault(reading: Reading, mention: Mention) -> str | None:
+    """The verdict of "X is down" and "X: off"."""
+    at = reading.skip(mention.end, ("is", "was", "were", "keeps", "hedge", "under", "way"))
+    return reading.tokens[at].key if _finds_fault(reading, mention, at) else None
+
+
+def _finds_fault(reading: Reading, mention: Mention, verdict_at: int) -> bool:
     tokens = reading.tokens
-    verdict_at = reading.skip(mention.end, ("is", "was", "were", "keeps", "hedge", "under", "way"))
     verdict = tokens[verdict_at]
     if verdict.key == "full":
         return verdict_at > mention.end and tokens[verdict_at + 1].kind not in ("name", "node")
@@ -231,7 +261,7 @@ def _complains(reading: Reading, negation: int, mention: Mention) -> bool:
     between = {token.key for token in reading.tokens[negation + 1 : mention.start]}
     is_inability = reading.tokens[negation].key in ("can't", "cannot", "won't", "doesn't")
     is_limit = "more than" in between and "fit" not in between
-    is_struggle = "get" in between and mention.field in ("container", "conda_env", "venv")
+    is_struggle = "get" in between and mention.field in _METHODS | ENVIRONMENTS
     is_program = mention.field == "entrypoint" and bool(between)
     return is_limit or (is_inability and (is_program or is_struggle))
 
