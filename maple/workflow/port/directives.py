@@ -1,11 +1,13 @@
 """Carrying the user's own directives over: arrays, mail, signals, output names and requeue."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from maple.launch.script import JobScript
 from maple.shell.directives import Directive
+from maple.shell.quoting import quote_path
 from maple.templates.directives import directive_lines
 from maple.templates.plan import Plan
 from maple.workflow.port.edits import Edits
@@ -13,13 +15,16 @@ from maple.workflow.port.edits import Edits
 _OWN = {
     "slurm": "--array --mail-user --mail-type --output --error --signal --requeue --no-requeue "
     "--open-mode --comment --dependency --begin --hold --chdir --export --input --time-min",
-    "pbs": "-J -t -M -m -o -e -r -v -h -a -W",
+    "pbs": "-J -t -M -m -o -e -r -v -h -a -W -d",
 }
 _MAIL = {"BEGIN": "b", "END": "e", "FAIL": "a"}
 _SAME_VALUE = {"--mail-user": "-M", "--output": "-o", "--error": "-e"}
 _SWITCHES = {"--requeue": "-r y", "--no-requeue": "-r n", "--hold": "-h"}
 _REPLACED = "replaced by the target's directives"
-_SITE_BOUND = re.compile(r"--reservation|--nodelist|--exclude|--licenses|--mem.*|-l p?v?mem|--tmp")
+_SITE_BOUND = re.compile(
+    r"--(reservation|nodelist|exclude|licenses|mem.*|tmp|nice|deadline|prefer|switches)|-l p?v?mem"
+)
+_FILES = ("--output", "--error", "--input", "-o", "-e")
 
 
 @dataclass
@@ -41,6 +46,7 @@ def port_directives(script: JobScript, plan: Plan, edits: Edits) -> Header:
             reason = "a directive that the scheduler ignored"
         elif directive.name in _OWN[directive.scheduler].split():
             reason = _carry(directive, plan, header)
+            header.notes += _folder_notes(directive, script, plan)
         elif _SITE_BOUND.fullmatch(directive.name):
             left.append(directive.name)
         edits.replace(directive.line_span.start, directive.line_span.end + 1, "", reason)
@@ -51,17 +57,38 @@ def port_directives(script: JobScript, plan: Plan, edits: Edits) -> Header:
     return header
 
 
+def _folder_notes(directive: Directive, script: JobScript, plan: Plan) -> Iterator[str]:
+    """A directive expands no variable, so its path cannot follow the target's scratch."""
+    path, name = directive.value or "", plan.profile.name
+    if directive.name not in _FILES or "/" not in path or path.startswith(("/dev/", "/tmp/")):
+        return
+    is_moving = not script.profile or script.profile.id != plan.profile.id
+    if plan.profile.scheduler != "none" and path.startswith("/") and is_moving:
+        yield f"Warning: {directive.name} still names {path[:100]}. Its folder must be on {name}."
+    elif script.allocation.workdir and not path.startswith("/"):
+        yield (
+            f"Warning: {directive.name} {path[:100]} is now relative to the folder that you submit "
+            "from, and its own folder must exist there."
+        )
+
+
 def _carry(directive: Directive, plan: Plan, header: Header) -> str:
     scheduler, name, value = plan.profile.scheduler, directive.name, directive.value or ""
     refused = {
         each.directive for each in plan.profile.refused_directives if each.severity == "error"
     }
-    if name == "--chdir":
-        header.commands.append(f'cd "{value}" || exit')
+    if name in ("--chdir", "-d"):
+        header.commands.append(f"cd {quote_path(value)} || exit")
         return "replaced by a cd command"
     if name == "--export" and "=" not in value:
         return "the target's launch passes the environment on"
-    if scheduler == "none" or (name in ("--dependency", "-W") and value != "singleton"):
+    if value != "singleton" and (name == "--dependency" or value.startswith("depend=")):
+        header.notes.append(
+            f"Warning: {name} {value[:80]} is gone, since it names earlier jobs. Give it again "
+            "when you submit, or this job does not wait."
+        )
+        return "a dependency on earlier jobs"
+    if scheduler == "none" or name == "-W":
         option = None
     elif scheduler == directive.scheduler and name != "-t":
         joint = "=" if scheduler == "slurm" else " "

@@ -28,6 +28,7 @@ from maple.workflow.port.tasks import (
 )
 
 _STEP_OPTIONS = names("--chdir --wdir -wdir --output --error --time --label --unbuffered")
+_COLONS = (":", "':'", '":"', "\\:")
 _PIPEFAIL = "set -o pipefail"
 
 
@@ -122,7 +123,7 @@ class Relaunch:
             *new.inner,
         ]
         # The launcher treats the arguments as it did before; only the fan-out is new.
-        colons = tuple(word for word in new.task.program if word == ":")
+        colons = tuple(":" for word in new.task.program if word in _COLONS)
         rendering.refuse_what_would_change(plan, Program("", colons), fan_out)
         self._tasks.append(new.task)
         needed = [

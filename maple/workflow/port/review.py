@@ -1,9 +1,10 @@
 """What the user must know of a port: what was mended, what differs and what cannot move."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from maple.check.finding import Finding
+from maple.clusters.catalogue import Catalogue
 from maple.job import JobSpec
 from maple.launch.containers import RUNTIMES
 from maple.launch.images import Image
@@ -18,6 +19,27 @@ _CUDA_ONLY = re.compile(
     r"nvidia-smi|\bnsys\b|\bncu\b|\bnvcc\b|flash.att\w*|bitsandbytes|\bapex\b|CUDA_HOME|\bnccl\b"
 )
 _MAX_LISTED = 6
+# Words around a script more often describe these than ask for them.
+_ONLY_BY_OVERRIDE = ("strategy", "launcher", "container_runtime", "backend", "workdir")
+
+
+def of_the_words(
+    prose: str, spec: JobSpec, overridden: Collection[str], catalogue: Catalogue
+) -> Iterator[str]:
+    """How the sentences around the script were read, and what of them the port did not follow."""
+    if not prose:
+        return
+    from maple.extract.sentence import read_sentence
+
+    read = read_sentence(prose, catalogue)
+    # A ticket's own numbers and file names would each get such a note.
+    yield from (note for note in read.notes if not note.startswith("Did not use '"))
+    for name in (each for each in _ONLY_BY_OVERRIDE if each not in overridden):
+        said, kept = getattr(read.spec, name), getattr(spec, name)
+        if said and said != kept:
+            yield f"The words around the script name {name} {said}. To port to that, set `{name}`."
+        elif kept in read.refused.get(name, ()):
+            yield f"Warning: the port keeps {name} {kept}. To change that, set `{name}`."
 
 
 def mended(before: Sequence[Finding], after: Sequence[Finding]) -> Iterator[str]:

@@ -87,6 +87,10 @@ def port_script(
     given, refused = asked_around(script.source.prose, overrides, workspace)
     if ANY in refused.get("container", ()):
         given["container"] = NO_CONTAINER
+    for name in refused.keys() & {"conda_env", "venv"}:
+        if (own := getattr(read.spec, name)) and {ANY, own} & set(refused[name]):
+            # A field that is given takes the place of the script's own activation.
+            given[name] = None
     profile = workspace.catalogue.require(given["cluster"]) if given.get("cluster") else None
     spec = sizing.carried_over(script, read.spec, profile.id if profile else None)
     if profile:
@@ -111,6 +115,7 @@ def port_script(
     ranks = sizing.world_size(script, read.spec)
     description.notes = [
         *(note for note in description.notes if not _FOR_A_NEW_JOB.match(note)),
+        *review.of_the_words(script.source.prose, plan.spec, overrides, workspace.catalogue),
         *(f"Mended: the source had {damage}." for damage in as_meant(checked(text))[1]),
         *review.mended(check_script(text, script.profile, files).findings, candidate.findings),
         *draft.notes,
@@ -129,7 +134,7 @@ def _less_refused(spec: JobSpec, profile: Profile, refused: Refusals) -> JobSpec
     """The words around a script win over its own directives."""
     unwanted = [
         name
-        for name in ("account", "queue", "gpu_type")
+        for name in ("account", "queue", "gpu_type", "conda_env", "venv")
         if (value := getattr(spec, name)) and rules_out(refused, name, value, profile)
     ]
     return spec.replace(**dict.fromkeys(unwanted))
@@ -209,8 +214,9 @@ def _draft(
     own = activation(plan)[-1:] if keeps_activation and is_entered else []
     setup = [] if keeps_site and keeps_activation else _setup(plan, own)
     edited = {name: translate(each.applied()) for name, each in in_files.items() if each.made}
+    commands = [translate(line) for line in header.commands]
     sections = [
-        [*directory_lines(plan), *header.commands, *setup],
+        [*directory_lines(plan), *commands, *setup],
         [*site_export_lines(plan), *exports(plan.spec.env)],
         image_lines(plan) if script.launch else [],
         translate.definitions("\n".join([body, *edited.values()])),
@@ -218,6 +224,7 @@ def _draft(
         [body],
         plan.spec.after,
     ]
+    body = "\n".join([*commands, body])
     notes = [*header.notes, *relaunch.notes, *relaunch.carrier.notes, *translate.notes(body)]
     rendering = Rendering(assemble(plan, header.lines, sections), edited)
     return _Draft(rendering, body, notes, edits.changes(translate))

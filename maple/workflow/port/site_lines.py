@@ -26,7 +26,7 @@ _LAYOUT = re.compile(
 )
 _RANKS = re.compile(r"(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|hostfile")
 _SITE_SETUP = re.compile(
-    r"(module|ml)\b(?!=)|spack +load\b"
+    r"(module|ml)(?!\S)|spack +load\b"
     r"|(source|\.) +\S*(/lmod/|/[Mm]odules?(\.sh|/init)|setvars\.sh)"
     r"|(source|\.) +/\S*/profile\.d/conda\.sh"
 )
@@ -45,6 +45,7 @@ _REPORTS = {
     r"|(squeue|sacct|seff|sstat|sinfo|sprio|sshare)\b)",
     "pbs": r"(\S*/)?(qstat|pbsnodes)\b",
 }
+_MODULE_QUERY = re.compile(r"(module|ml) (-\S+ )*(is-\w+|list|av(ail)?|spider|show)\b")
 _SERVED = "served only the old launch"
 
 
@@ -86,11 +87,14 @@ class SiteLines:
             if reason := self._prune(node):
                 self.edits.drop(node.start, node.end, reason)
 
-    def _prune(self, node: Node) -> str | None:
+    def _prune(self, node: Node, is_tested: bool = False) -> str | None:
         """Why the whole node goes. If only parts of it do, they are removed here."""
         if node.form == "simple":
-            return self._simple(node)
-        reasons = [self._prune(child) for child in node.children]
+            return self._simple(node, is_tested)
+        reasons = [
+            self._prune(child, is_tested or _is_condition(node, at))
+            for at, child in enumerate(node.children)
+        ]
         gone = [(child, why) for child, why in zip(node.children, reasons, strict=True) if why]
         if not gone:
             return None
@@ -117,17 +121,21 @@ class SiteLines:
     def _empty(self, node: Node) -> str:
         return "do :; done" if re.match(r"do\s", self.edits.source[node.start : node.end]) else ":"
 
-    def _simple(self, node: Node) -> str | None:
+    def _simple(self, node: Node, is_tested: bool) -> str | None:
         source = self.edits.source
         words = [source[start:end] for start, end in node.words]
         text = " ".join(words)
+        is_foreign = any(
+            re.match(report, text) for name, report in _REPORTS.items() if name != self.scheduler
+        )
+        if is_tested and (is_foreign or _MODULE_QUERY.match(text)):
+            # With `:` in its place, `while squeue ...` would never end.
+            return None
         if _SUBMIT_FOLDER.fullmatch(text) and not re.search(r"(?m)^\s*cd ", source[: node.start]):
             return "replaced: the job starts in the folder that it was submitted from"
         if not self.keeps_site and (_SITE_SETUP.match(text) or _BASE_ACTIVATION.fullmatch(text)):
             return "the old site's modules and software"
-        if any(
-            re.match(report, text) for name, report in _REPORTS.items() if name != self.scheduler
-        ):
+        if is_foreign:
             return "a report that only the old scheduler can give"
         if not self.keeps_activation and _ACTIVATION.match(text):
             return "replaced by the environment that you named"
@@ -182,6 +190,15 @@ class SiteLines:
                 tables += [kind.env, profile.software_for(kind).env]
             for table in tables:
                 yield from table.items()
+
+
+def _is_condition(node: Node, at: int) -> bool:
+    """Whether the status of this child decides what runs next."""
+    following = node.children[at + 1 :][:1]
+    if node.form == "list":
+        is_search = node.children[at].form == "pipeline"
+        return any(is_search or each.joined_by == "&&" for each in following)
+    return node.form in ("if", "while", "until") and at % 2 == 0 and bool(following)
 
 
 def remove_unused(script: JobScript, edits: Edits, old_files: set[str], needed: set[str]) -> None:

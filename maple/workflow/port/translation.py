@@ -7,6 +7,7 @@ from maple.launch.script import JobScript
 from maple.shell.predefined import VARIABLE_KINDS
 from maple.shell.words import Kind
 from maple.templates.plan import Plan
+from maple.workflow.port.scratch import Scratch
 
 _NAME = re.compile(r"(?<![A-Za-z0-9_])(?:SLURMD?|PBS|OMPI_COMM|PMIX?|PALS|MV2_COMM)_\w+")
 _PAIRS = (
@@ -47,8 +48,6 @@ _FIRST_HOST = (
     r"[^|)`\n]{0,60}(?:\| *(?:cut|awk|tr|sed) [^|)`\n]{0,60})*(?=[)`])"
 )
 _JOB_ID_AS_NUMBER = r"(?:\(\(|expr |tail -c).*SLURM_JOB_?ID|SLURM_JOB_?ID.*tail -c|JOB_?ID: +-"
-_SCRATCH = r"\$P?SCRATCH\b|\$\{P?SCRATCH\}|/pscratch/sd/\w/[\w$]+|/scratch\d?/\d{5}/[\w$]+"
-_USERS_SCRATCH = r"(?<![\w}/.])/scratch/(?:\$USER\b|\$\{USER\})"
 
 
 class Translation:
@@ -56,7 +55,7 @@ class Translation:
         self._script, self._plan = script, plan
         self._scheduler = plan.profile.scheduler
         self._names = self._own_names() | self._paired_names() | self._rank_names()
-        self._scratch = self._scratch_pattern()
+        self._scratch = Scratch(script, plan)
 
     def __call__(self, text: str) -> str:
         if self._scheduler != "slurm":
@@ -67,8 +66,7 @@ class Translation:
             text = re.sub(r"""\bscancel(?= +"?\$\{?SLURM_JOB_?ID\b)""", "qdel", text)
             text = re.sub(r"""\bsbatch(?= +"?\$0\b)""", "qsub", text)
             text = re.sub(_FIRST_HOST, "head -n 1 $PBS_NODEFILE", text)
-        if self._scratch:
-            text = re.sub(self._scratch, lambda _: self._target_scratch(), text)
+        text = self._scratch.moved(text)
         return _NAME.sub(lambda match: self._names.get(match[0], match[0]), text)
 
     def definitions(self, body: str) -> list[str]:
@@ -117,8 +115,8 @@ class Translation:
             )
         if "qrerun" in code:
             yield "Warning: qrerun requeues the job, but many PBS sites keep it for operators."
-        if self._scratch and re.search(self._scratch, self._script.source.text):
-            yield f"Scratch paths lead to {self._target_scratch()} on {name}. Copy your data there."
+        if self._scratch.is_used:
+            yield f"Scratch paths lead to {self._scratch.target} on {name}. Copy your data there."
         if "JOB_TMPDIR" in code:
             yield (
                 "Warning: the job's local folder is now $TMPDIR or /tmp, which may be small or "
@@ -164,19 +162,3 @@ class Translation:
             for old, kind in VARIABLE_KINDS.items()
             if kind in new and old not in native
         }
-
-    def _scratch_pattern(self) -> str | None:
-        source, target = self._script.profile, self._plan.profile
-        if not target.scratch or (source and source.id == target.id):
-            return None
-        own = re.search(r"\bP?SCRATCH=", self._script.source.text)
-        patterns = [] if own else [_SCRATCH]
-        patterns.append(_USERS_SCRATCH)
-        if source and source.scratch and source.scratch != "$SCRATCH":
-            patterns.append(re.escape(source.scratch).replace(r"\{account\}", r"[\w${}-]+"))
-        return "|".join(patterns) or None
-
-    def _target_scratch(self) -> str:
-        variable = "${PBS_ACCOUNT}" if self._scheduler == "pbs" else "${SLURM_JOB_ACCOUNT}"
-        scratch = self._plan.profile.scratch or ""
-        return scratch.replace("{account}", self._plan.spec.account or variable)

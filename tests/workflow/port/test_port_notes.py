@@ -126,3 +126,65 @@ def test_trainings_in_turn_and_a_monitor_are_not_side_by_side():
 def test_a_cut_time_comes_with_the_offer_of_a_chain():
     result = port(TRAIN, "perlmutter", HEADER.replace("-t 30", "-t 4-00:00:00"))
     assert "a chain of 2 jobs" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "moved"),
+    [
+        ("/pscratch/sd/a/${USER}/x", "/eagle/abc/$USER/x"),
+        ("/pscratch/sd/j/j-doe/x", "/eagle/abc/$USER/x"),
+        ("${SCRATCH}_old", "/eagle/abc/${USER}_old"),
+        ("/data/scratch/01234/x", "/data/scratch/01234/x"),
+        ("'/pscratch/sd/a/ann/x y'", "\"/eagle/abc/$USER\"'/x y'"),
+        ("'in=/pscratch/sd/a/ann/x'", """'in='"/eagle/abc/$USER"'/x'"""),
+        ('"it\'s /pscratch/sd/a/ann/x"', '"it\'s /eagle/abc/$USER/x"'),
+    ],
+)
+def test_a_scratch_path_is_replaced_whole_and_still_expands(path, moved):
+    assert f"\nls {moved}\n" in port(f"ls {path}\n{TRAIN}", "polaris").script
+
+
+def test_a_scratch_path_that_no_shell_reads_stays_with_a_warning():
+    body = f"cat > c.yaml <<'EOF'\ndata: /pscratch/sd/a/ann/data\nEOF\n{TRAIN}"
+    result = port(body, "delta", f"{HEADER}#SBATCH -o /pscratch/sd/a/ann/%j.out\n")
+    assert "data: /pscratch/sd/a/ann/data\n" in result.script
+    assert "exist on Delta: /pscratch/sd/a/ann/data" in " ".join(result.notes)
+    assert "--output still names /pscratch/sd/a/ann/%j.out" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        (f"{HEADER}#SBATCH --chdir=/a/`b`\n", r'cd "/a/\`b\`" || exit'),
+        (f"{HEADER}#SBATCH -D /pscratch/sd/a/ann/x\n", "cd /eagle/abc/$USER/x || exit"),
+        ("#!/bin/bash\n#PBS -l nodes=2:ppn=4:gpus=4\n#PBS -d /a/b\n", "cd /a/b || exit"),
+    ],
+)
+def test_a_folder_in_a_directive_is_entered(header, line):
+    assert line in port("mpirun -np 8 python train.py", "polaris", header).script.splitlines()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ml-prepare --all",
+        "while squeue -j 12 | grep -q 12; do sleep 10; done",
+        "squeue -u me | grep -q other && touch busy",
+        "if module is-loaded a; then rm x; fi",
+    ],
+)
+def test_a_step_that_only_resembles_the_sites_stays(line):
+    assert line in port(f"{line}\n{TRAIN}", "polaris").script.splitlines()
+
+
+def test_a_quoted_colon_is_refused_too():
+    with pytest.raises(MapleError, match="lone ':'"):
+        port("torchrun --nproc_per_node 4 train.py --sep ':'", "vista", ONE_NODE)
+
+
+def test_the_words_around_a_script_are_followed_or_answered():
+    words = "Move this to Delta with FSDP. No conda."
+    result = write_launch_script(f"{words}\n```bash\n{HEADER}conda activate a\n{TRAIN}\n```")
+    assert "conda activate a" not in result.script
+    assert "Read as ruled out: any conda_env." in result.notes
+    assert any("name strategy fsdp" in note for note in result.notes)
