@@ -20,13 +20,14 @@ from maple.remote.deadline import deadline
 from maple.remote.errors import Refused
 from maple.remote.forecast import forecast
 from maple.remote.invocation import command
-from maple.shell.source import looks_like_script
+from maple.shell.pasted import as_meant
+from maple.shell.source import checked, looks_like_script, normalise
 from maple.templates.directives import directive_lines
 from maple.templates.plan import Plan
 from maple.workflow.avoid import fit_avoiding
 from maple.workflow.comparison import Comparison, Option
 from maple.workflow.complete import complete_job
-from maple.workflow.describe import describe_job, read_request
+from maple.workflow.describe import asked_around, describe_job, read_request
 from maple.workflow.runs.follow import sites_of
 from maple.workflow.runs.logs import clipped, harmless
 from maple.workflow.workspace import Workspace
@@ -84,11 +85,15 @@ def _read(text: str, overrides: Mapping[str, Any] | None, workspace: Workspace) 
     read = describe_job(text, overrides, workspace=workspace)
     spec, notes = read.spec, []
     if spec.nodes and spec.gpus_per_node:
-        notes = [f"The script's {spec.nodes * spec.gpus_per_node} GPUs are kept, of any type."]
         total = spec.nodes * spec.gpus_per_node
+        notes = [f"The script's {total} GPUs are kept, but not their type."]
         spec = spec.replace(total_gpus=total, nodes=None, gpus_per_node=None)
-    spec = spec.replace(gpu_type=(overrides or {}).get("gpu_type") and spec.gpu_type)
-    return Extraction(spec, tuple(read.missing), tuple(notes))
+    prose = normalise(as_meant(checked(text))[0]).prose
+    asked, refused = asked_around(prose, overrides or {}, workspace)
+    # A script's queue means nothing on another cluster, and its own may not be known.
+    keeps_queue = "queue" in asked or (spec.cluster and "queue" not in refused)
+    spec = spec.replace(gpu_type=asked.get("gpu_type"), queue=spec.queue if keeps_queue else None)
+    return Extraction(spec, tuple(read.missing), tuple(notes), refused)
 
 
 def _named(text: str, stated: Extraction, workspace: Workspace) -> list[Profile]:

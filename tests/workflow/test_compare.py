@@ -90,3 +90,10 @@ def test_slurm_is_asked_only_over_an_open_connection_and_nothing_is_submitted(la
     refused = compared(f"{job}, account m0000")["perlmutter"]
     assert not refused.fits and "scheduler refuses" in refused.reason
     assert len(lab.jobs()) == 1
+
+
+def test_a_script_of_an_unknown_cluster_leaves_its_queue_behind(offline):
+    script = "#!/bin/bash\n#SBATCH -N 2 -p campus -t 60 --gres=gpu:4\nsrun python train.py\n"
+    options = compared(f"Compare this, but not on Delta.\n```bash\n{script}```")
+    assert options["perlmutter"].fits
+    assert "delta" not in options
