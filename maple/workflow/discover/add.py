@@ -25,6 +25,7 @@ from maple.workflow.discover.software import find_stack
 
 # It names a file and a table, and enters scripts.
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
+_PYTHONS = ("venv", "conda_env", "container")
 _RESERVED = ("add", "show", "local")
 
 
@@ -180,6 +181,9 @@ def save(discovery: Discovery, home: Home, *, overwrite: bool = False) -> list[s
             raise
     except OSError as error:
         raise MapleError(f"Cannot write {path}: {error.strerror}. Check its permissions.") from None
+    for key in _PYTHONS if discovery.settings.keys() - {"account"} else ():
+        if (own := getattr(saved, key)) and own != discovery.settings.get(key):
+            notes.append(f"Your script's environment replaces the {key} that was saved, {own}.")
     if saved.profile:
         notes.append(f"[clusters.{cluster}.profile] of config.toml still overrides the profile.")
     return notes
@@ -192,8 +196,7 @@ def _changes(discovery: Discovery, saved: ClusterSettings) -> dict[tuple[str, ..
     )
     settings: dict[str, str | None] = dict(discovery.settings)
     if settings.keys() - {"account"}:
-        pythons = ("venv", "conda_env", "container")
-        settings = {key: None for key in pythons if getattr(saved, key)} | settings
+        settings = {key: None for key in _PYTHONS if getattr(saved, key)} | settings
     return {
         **{(*table, key): value for key, value in settings.items()},
         **{(*table, "connection", key): way.get(key) for key in old_way | way},

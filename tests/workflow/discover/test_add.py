@@ -23,7 +23,8 @@ def discovery(**way):
 def test_saving_keeps_the_users_comments_and_edits():
     home = Home()
     home.config_file.write_text('# mine\n[clusters.uni]\nconda_env = "old"\nqueue = "gpu" # why\n')
-    save(discovery(host="a.invalid", user="ana"), home)
+    (note,) = save(discovery(host="a.invalid", user="ana"), home)
+    assert "replaces the conda_env that was saved, old" in note
     path = home.profiles / "uni.toml"
     path.write_text(edited := path.read_text() + "# edited\n")
     with pytest.raises(MapleError, match="--force"):
