@@ -104,8 +104,6 @@ class Function:
     scope: Scope
     decorators: list[object] = field(default_factory=list)
     owner: "Class | None" = None
-    # What it returned for each set of arguments that it was followed with.
-    results: dict[object, object] = field(default_factory=dict)
     runs: dict[Reach, int] = field(default_factory=dict)
 
     @property
