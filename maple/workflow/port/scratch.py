@@ -69,7 +69,7 @@ def _data_lines(text: str) -> Iterator[str]:
 
 def _single_quotes(text: str) -> dict[int, int]:
     """For each slash within single quotes, where those open."""
-    slashes = {}
+    slashes: dict[int, int] = {}
     for node in _nodes(text):
         for start, end in (*node.words, *(each.target for each in node.redirections)):
             at = start
