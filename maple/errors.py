@@ -25,6 +25,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists them all."""
     names = sorted(known)
     by_lowercase = {known_name.lower(): known_name for known_name in names}
+    if len(longer := [each for each in names if each.lower().startswith(f"{name.lower()}-")]) > 1:
+        return f"Did you mean {' or '.join(map(repr, longer[:5]))}?"
     if close := get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.7):
         return f"Did you mean {by_lowercase[close[0]]!r}?"
     return f"Choose from: {', '.join(names)}."

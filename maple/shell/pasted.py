@@ -72,10 +72,17 @@ def _with_line_ends(text: str) -> str:
     return text.replace("\\n", "\n") if is_one_line else text
 
 
-def _without_margin(text: str) -> str:
-    for margin in _MARGINS:
+def margin_of(text: str) -> re.Pattern[str] | None:
+    """The quote marks or numbers that start every line."""
+    for margin in _MARGINS if text.lstrip()[:1] in ">0123456789" else ():
         if not re.search(rf"(?m)^(?!{margin}|[ \t]*+$)", text):
-            text = re.sub(rf"(?m)^{margin}", "", text)
+            return re.compile(f"(?m)^{margin}")
+    return None
+
+
+def _without_margin(text: str) -> str:
+    for _ in _MARGINS:
+        text = margin.sub("", text) if (margin := margin_of(text)) else text
     # A mail quotes the script but not the sentences around it.
     if not re.search("(?m)^#", text) and (quoted := _QUOTED_SCRIPT.search(text)):
         script = re.sub(rf"(?m)^{_MARGINS[0]}", "", quoted[0])

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from maple.errors import MapleError
-from maple.shell.pasted import COLOUR, without_indent
+from maple.shell.pasted import COLOUR, margin_of, without_indent
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 40
@@ -111,6 +111,9 @@ def _is_binary(text: str) -> bool:
 
 
 def _separate(text: str) -> tuple[str, str]:
+    if margin_of(text):
+        # The first line's margin is no sentence.
+        return text, ""
     header = _HEADER.search(text)
     fence = _FENCE.search(text) if "```" in text or "~~~" in text else None
     if fence and _is_prose(text[: fence.start()]) and not (header and header.end() < fence.end()):

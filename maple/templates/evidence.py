@@ -25,7 +25,8 @@ def evidence_for(plan: "Plan") -> tuple[Evidence, str]:
         f"The launch follows {profile.centre}'s documentation."
         if documented
         else "The launch is built from general practice or users' reports.",
-        f"This script has not been run on {profile.name}.",
+        "This script has not been run"
+        + ("." if profile.scheduler == "none" else f" on {profile.name}."),
         *([f"Sources: {sources}."] if sources else []),
         *([f"Checked on {profile.checked}."] if profile.checked else []),
         *(["Not from the centre:", *profile.inferred] if profile.inferred else []),

@@ -92,3 +92,10 @@ def test_a_continued_pbs_line_is_one_directive_and_later_lines_keep_their_number
     assert [(each.code, each.line) for each in found] == [("placeholder", 5)]
     job = read_job_script(script, {})
     assert (job.allocation.nodes, job.allocation.gpus_per_node, job.queue_name) == (2, 4, "debug")
+
+
+@pytest.mark.parametrize("margin", ["> ", ">> ", "{:6}\t"])
+def test_a_pasted_margin_is_repaired(margin):
+    lines = slurm(SOUND).splitlines(keepends=True)
+    pasted = "".join(margin.format(at) + line for at, line in enumerate(lines, 1))
+    assert check_script(pasted).fixed() == slurm(SOUND)

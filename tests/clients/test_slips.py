@@ -225,3 +225,23 @@ def test_a_redirected_table_has_one_line_for_each_row(capsys):
         "bcd",
         "",
     ]
+
+
+def test_a_programs_option_outside_the_quotes_is_explained(run):
+    with pytest.raises(MapleError, match=r"no option --lr\. .* whole request in quotes"):
+        run("script", "8", "GPUs", "on", "Delta", "train.py", "--lr", "3e-4")
+
+
+def test_help_is_also_a_word(run):
+    assert run("help", "check") == run("check", "--help")
+    assert "Find a job script's launch bugs" in run("help")[1]
+
+
+def test_a_missing_account_is_warned_of_once(run):
+    _, _, screen = run("script", "8 GPUs on Perlmutter, train.py")
+    assert screen.count("no account was given") == 1 and "missing-account" not in screen
+
+
+def test_a_name_that_starts_two_gets_both(run):
+    with pytest.raises(MapleError, match="'claude-code' or 'claude-desktop'"):
+        run("install", "claude", "--print")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from maple.check.examples import ALONE, SOUND, slurm
 from maple.check.rule import Edit, Hit, rule
 from maple.check.subject import Subject
-from maple.shell.pasted import COLOUR, ENTITY, is_coloured, is_html_escaped
+from maple.shell.pasted import COLOUR, ENTITY, is_coloured, is_html_escaped, margin_of
 
 _PLAIN = (
     dict.fromkeys("\u2018\u2019", "'")
@@ -128,22 +128,36 @@ def pasted_character(job: Subject) -> Iterator[Hit]:
 
 @rule(
     "error",
-    fires=[f"cd run &amp;&amp; {ALONE} 2&gt;err", f"\x1b[1;32mexport\x1b[0m A=1\n{ALONE}"],
-    silent=[f"sed 's/&amp;/and/' in\n{ALONE}", f"echo '\x1b[1mgo\x1b[0m'\n{ALONE}"],
+    fires=[
+        f"cd run &amp;&amp; {ALONE} 2&gt;err",
+        f"\x1b[1;32mexport\x1b[0m A=1\n{ALONE}",
+        f"> #!/bin/bash\n>\n> {ALONE}",
+        f"1  #!/bin/bash\n2  {ALONE}",
+    ],
+    silent=[
+        f"sed 's/&amp;/and/' in\n{ALONE}",
+        f"echo '\x1b[1mgo\x1b[0m'\n{ALONE}",
+        f"> old.log\n{ALONE}",
+    ],
 )
 def pasted_markup(job: Subject) -> Iterator[Hit]:
-    """The script still holds a web page's escapes or a terminal's colour codes."""
+    """The script still holds a web page's escapes, a terminal's colour codes or a quoted margin."""
     if is_html_escaped(job.text):
         found, what = list(ENTITY.finditer(job.text)), "HTML escapes such as &amp;"
     elif is_coloured(job.text):
         found, what = list(COLOUR.finditer(job.text)), "a terminal's colour codes"
+    elif (margin := margin_of(job.text)) and "\n" in job.text.strip():
+        found, what = list(margin.finditer(job.text)), "a margin before every line"
     else:
         return
     yield Hit(
         job.line_at(found[0].start()),
         f"The script holds {what}, which the shell reads as code, so other findings may be wrong.",
         "Copy the plain file instead.",
-        edits=tuple(Edit(*each.span(), html.unescape(COLOUR.sub("", each[0]))) for each in found),
+        edits=tuple(
+            Edit(*each.span(), html.unescape(each[0]) if each.re is ENTITY else "")
+            for each in found
+        ),
     )
 
 

@@ -11,7 +11,8 @@ import typer
 from maple.clients.chat.connection import Connection, Reply
 from maple.clients.chat.keyboard import Keyboard
 from maple.clients.chat.shelf import Item, Shelf
-from maple.clients.chat.statements import answer_as_fields, revised
+from maple.clients.chat.statements import answer_as_fields
+from maple.clients.cli.questions import revised
 from maple.clients.cli.terminal import complain, print_file, printable, tell
 from maple.errors import MapleError, suggest
 from maple.job import Question

@@ -6,8 +6,9 @@ from typing import Any
 
 from maple.clients.chat.desk import Desk, Outcome
 from maple.clients.chat.shelf import Item
-from maple.clients.chat.statements import SIZE, is_whole_job, revised, stated_in
+from maple.clients.chat.statements import is_whole_job, stated_in
 from maple.clients.cli.files import save
+from maple.clients.cli.questions import SIZE, revised
 from maple.clients.cli.terminal import complain, tell
 from maple.errors import MapleError
 

@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from maple.clients.cli.questions import as_overrides
+from maple.clients.cli.questions import SIZE, as_overrides
 from maple.extract.sentence import read_sentence
 from maple.job import JobSpec, Question
 from maple.workflow.workspace import Workspace
-
-SIZE = ("nodes", "gpus_per_node", "total_gpus")
 
 
 def stated_in(words: str) -> dict[str, Any]:
@@ -19,16 +17,6 @@ def stated_in(words: str) -> dict[str, Any]:
 
 def is_whole_job(stated: Mapping[str, Any]) -> bool:
     return "cluster" in stated and "entrypoint" in stated and any(size in stated for size in SIZE)
-
-
-def revised(overrides: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """The overrides with the changes, less what those make stale."""
-    stale: list[str] = []
-    if changes.keys() & SIZE:
-        stale += SIZE if "total_gpus" in changes else ["total_gpus"]
-    if overrides.get("cluster") != changes.get("cluster", overrides.get("cluster")):
-        stale += ["queue", "gpu_type"]
-    return {field: value for field, value in overrides.items() if field not in stale} | {**changes}
 
 
 def canonical(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from maple.errors import MapleError
+
 # In the order of the help, each with its module. That has a function of the command's name, or
 # else a group of commands named `app`.
 COMMANDS = {
@@ -44,6 +46,21 @@ class Commands(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.commands = _OnDemand()  # type: ignore[assignment]
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [*args[1:], "--help"] if args[:1] == ["help"] else args)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # By its name, since Typer's versions keep that class in different places.
+            if type(error).__name__ == "NoSuchOption" and ctx.invoked_subcommand == "script":
+                raise MapleError(
+                    f"`maple script` has no option {vars(error)['option_name']}. If it is your "
+                    "program's, put the whole request in quotes. `maple script -h` lists Maple's."
+                ) from None
+            raise
 
 
 class _OnDemand(Mapping[str, Any]):

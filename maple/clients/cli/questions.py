@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from maple.job import Question
     from maple.workflow.results import Written
 
-_SIZE = ("nodes", "gpus_per_node", "total_gpus")
+SIZE = ("nodes", "gpus_per_node", "total_gpus")
 _LAUNCHERS = ("torchrun", "deepspeed", "accelerate", "srun", "mpiexec", "mpirun", "ibrun")
 
 
@@ -27,20 +27,20 @@ def until_complete(
         tell("question", question.question, "magenta")
         answer = ask("[Y/n, or another job]" if question.proposal else ">")
         try:
-            if answer.isdecimal() and question.field == "nodes" and "GPU" in question.question:
-                raise MapleError(f'Say which: "{answer} nodes" or "{answer} GPUs".')
-            answered = _revised(overrides, as_overrides(question, answer))
+            answered = revised(overrides, as_overrides(question, answer))
             result, overrides = write(answered), answered
         except MapleError as error:
             complain(str(error))
     return result
 
 
-def _revised(overrides: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """The overrides with the changes, less a size that would contradict them."""
+def revised(overrides: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The overrides with the changes, less what those make stale."""
     stale: list[str] = []
-    if changes.keys() & _SIZE:
-        stale += _SIZE if "total_gpus" in changes else ["total_gpus"]
+    if changes.keys() & SIZE:
+        stale += SIZE if "total_gpus" in changes else ["total_gpus"]
+    if overrides.get("cluster") != changes.get("cluster", overrides.get("cluster")):
+        stale += ["queue", "gpu_type"]
     return {field: value for field, value in overrides.items() if field not in stale} | {**changes}
 
 
@@ -56,12 +56,14 @@ def as_overrides(question: "Question", answer: str) -> dict[str, Any]:
         raise MapleError("Type an answer, or Ctrl-C to stop.")
     if field == "entrypoint" and answer.split()[0] not in _LAUNCHERS:
         return _program(words_of(answer))
+    if field == "nodes" and answer.isdecimal() and "GPU" in question.question:
+        raise MapleError(f'Say which: "{answer} nodes" or "{answer} GPUs".')
     if field == "walltime_seconds" and answer.isdecimal():
         raise MapleError(f'Say which: "{answer} minutes" or "{answer} hours".')
     if field == "cluster" or answer.isdecimal():
         return {field: answer}
     stated = read_sentence(answer, Workspace.current().catalogue).spec.stated()
-    if field not in (*_SIZE, "entrypoint", *stated):
+    if field not in (*SIZE, "entrypoint", *stated):
         return {field: answer}
     if stated:
         return stated

@@ -66,6 +66,9 @@ def _show(result: "Written", saved: bool) -> None:
             tell("file", f"{name}, which -o saves beside the script:\n{text.rstrip()}", "green")
     tell_notes([*_paths_of_this_machine(result), *result.notes])
     for finding in result.findings:
+        # The notes have said so, with where to save one.
+        if finding.code == "missing-account" and not result.spec.account:
+            continue
         text = f"line {finding.line}: {finding.message} {finding.fix} [{finding.code}]"
         tell(finding.severity, text, "red" if finding.severity == "error" else "yellow")
     for question in result.missing:

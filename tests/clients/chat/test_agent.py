@@ -58,7 +58,8 @@ def test_a_pasted_script_and_log_reach_the_tools_but_not_the_model(agent):
 
 
 def test_questions_go_to_the_person(agent):
-    chat = agent(["Run train.py on Perlmutter", "3"], [WRITE, DONE])
+    chat = agent(["Run train.py on Perlmutter", "3", "3 nodes"], [WRITE, DONE])
+    assert 'Say which: "3 nodes" or "3 GPUs"' in chat.screen
     assert "question: How many nodes" in chat.screen
     assert "--nodes=3" in chat.scripts
 
