@@ -28,7 +28,7 @@ class Amount:
 
 @dataclass(frozen=True)
 class Figure:
-    """It meets its target by keeping within either limit."""
+    """It meets its target by keeping within either limit. One with neither explains another."""
 
     name: str
     ours: Amount
@@ -39,11 +39,13 @@ class Figure:
 
     @property
     def is_met(self) -> bool:
+        if not (self.most_times or self.most):
+            return True
         by_ratio = self.most_times and self.ours.value <= self.most_times * self.theirs.value
         return bool(by_ratio or (self.most and self.ours.value <= self.most.value))
 
     def __str__(self) -> str:
-        limits = filter(None, [self.most_times and _times(self.most_times), self.most])
+        limits = [*filter(None, [self.most_times and _times(self.most_times), self.most])]
         return _ROW.format(
             self.name,
             str(self.ours),
@@ -52,8 +54,8 @@ class Figure:
             _times(self.ours.value / self.theirs.value),
             _times(self.ours.cpu / self.theirs.cpu) if self.ours.cpu and self.theirs.cpu else "",
             " or ".join(map(str, limits)),
-            "met" if self.is_met else "MISSED",
-        )
+            ("met" if self.is_met else "MISSED") if limits else "",
+        ).rstrip()
 
 
 class NotMeasured(Exception):

@@ -18,6 +18,15 @@ from benchmarks import growth, load, logs, passages, server
 from benchmarks.figures import HEADING, Amount, Figure, NotMeasured, Work, in_turns
 from maple.config import Home
 
+# What a command costs before it does any of Maple's work. `import pydantic` alone loads little.
+BARE_COMMAND = """
+from maple.clients.cli.startup import hurry
+hurry()
+import pydantic, typer
+pydantic.create_model("Job", nodes=(int, pydantic.Field(1, ge=1)))()
+typer.run(lambda: None)
+"""
+
 
 def process(*words: str | Path) -> Work:
     return lambda: subprocess.run(words, capture_output=True, check=True)
@@ -25,14 +34,16 @@ def process(*words: str | Path) -> Work:
 
 def commands(rounds: int = 11) -> Iterator[Figure]:
     command = Path(sys.executable).with_name("maple")
-    script, check, base = in_turns(
+    script, check, bare, base = in_turns(
         process(command, "script", growth.REQUEST),
         process(command, "check", growth.JOB),
+        process(sys.executable, "-c", BARE_COMMAND),
         process(sys.executable, "-c", "import pydantic"),
         rounds=rounds,
     )
     for name, ours in ("maple script", script), ("maple check", check):
         yield Figure(name, ours, 'python -c "import pydantic"', base, 3, Amount(0.4))
+    yield Figure("Of that, Typer and one pydantic model", bare, 'python -c "import pydantic"', base)
 
 
 def reading(rounds: int = 10) -> Iterator[Figure]:
