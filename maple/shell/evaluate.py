@@ -21,7 +21,8 @@ from maple.shell.words import Code, FileCode, Kind, Word, join
 MAX_TURNS = 8
 MAX_HOST_TURNS = 64
 _MAX_CODE_DEPTH = 12
-_QUESTION = re.compile(r"\[|\(\(|!|(?:test|grep|which|command|type)\b")
+_QUESTION = re.compile(r"\[|\(\(|!|(?:test|e?grep|pgrep|which|command|type|hash)\b")
+_LEAVES = re.compile(r"(?:^|[{;\n][ \t]*+)(?:exit|return|break|continue)\b")
 
 
 def evaluate(
@@ -141,7 +142,7 @@ class _Evaluator(Machine):
         exits = [node.joined_by == "||" and _exits(code, node) for node in nodes]
         last_exit = max((at for at, found in enumerate(exits) if found), default=0)
         status: Status = True
-        # `a && b` is taken to run b, unless a only asks a question.
+        # `a && b` is taken to run b, unless a only asks a question or b skips what follows.
         in_doubt = False
         for at, node in enumerate(nodes):
             on_failure = node.joined_by == "||"
@@ -149,12 +150,14 @@ class _Evaluator(Machine):
                 continue
             tested = self.context.tested or at < len(nodes) - 1
             with self.within(tested=tested, or_exit=self.context.or_exit or at < last_exit):
-                if status is None and (on_failure or in_doubt):
+                leaves = _LEAVES.search(code.text[node.start : node.end])
+                if status is None and (on_failure or in_doubt or leaves):
                     self._any_of([lambda: True, partial(self.run_node, code, node)])
                     continue
                 result = self.run_node(code, node)
             status = either(status, result) if on_failure else both(status, result)
-            in_doubt = bool(_QUESTION.match(code.text, node.start))
+            last = node.children[-1] if node.form == "pipeline" and node.children else node
+            in_doubt = any(_QUESTION.match(code.text, each.start) for each in (node, last))
             then = [each for each in nodes[at + 1 : at + 2] if each.joined_by == "&&"]
             if status and then and _demands_input(code, node, then[0]):
                 status = None

@@ -104,3 +104,17 @@ def test_evaluation_is_bounded(text):
 def test_deep_nesting_is_refused(text):
     with pytest.raises(MapleError, match="40 levels"):
         evaluate(text)
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        "squeue -u me | grep -q other && exit 1",
+        "./is-done && exit",
+        "ls done.txt && { echo finished; exit 0; }",
+        "pgrep trainer && echo busy && exit 1",
+    ],
+)
+def test_an_exit_that_rests_on_a_program_may_not_be_taken(guard):
+    last = evaluate(f"{guard}\npython train.py\n").commands[-1]
+    assert (last.name, last.context.conditional) == ("python", False)
