@@ -15,6 +15,8 @@ Launcher = Literal["torchrun", "deepspeed", "accelerate", "direct"]
 Backend = Literal["nccl", "xccl", "gloo"]
 # `apptainer` stands for Singularity too.
 Runtime = Literal["apptainer", "shifter", "podman-hpc", "pyxis"]
+# Any two settle the third.
+SIZE_FIELDS = ("nodes", "gpus_per_node", "total_gpus")
 # As a job's `container`, this leaves a script's own behind.
 NO_CONTAINER = "none"
 # The values that a request rules out, by field. `ANY` among them stands for all.

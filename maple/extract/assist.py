@@ -12,10 +12,9 @@ from pydantic import create_model
 from maple.clusters.catalogue import Catalogue
 from maple.config import ModelSettings
 from maple.extract.support import Mention, counts_of, supported
-from maple.job import Extraction, JobSpec
+from maple.job import SIZE_FIELDS, Extraction, JobSpec
 from maple.llm import ModelError, ask
 
-_SIZE = ("nodes", "gpus_per_node", "total_gpus")
 _IN_ALL = re.compile(r"\b(?:in all|total|altogether|across|over|among)\b", re.I)
 _FIELDS = {
     "cluster": "the name of the computer to run on",
@@ -55,7 +54,7 @@ def assist(
         if quote and (mention := supported(field, quote, text, extraction.spec, catalogue))
     }
     if not _is_whole_size(text, found, extraction.spec):
-        found = {field: mention for field, mention in found.items() if field not in _SIZE}
+        found = {field: mention for field, mention in found.items() if field not in SIZE_FIELDS}
     notes = [
         f'The model {settings.extract} read "{mention.words}" as {field} = {mention.value}; '
         "check it."
@@ -70,9 +69,9 @@ def assist(
 def _open_fields(extraction: Extraction) -> list[str]:
     """What to ask for: nothing, unless the cluster, the size or the entry point is open."""
     closed = {*extraction.spec.stated(), *(question.field for question in extraction.missing)}
-    size_in_doubt = any(question.field in _SIZE for question in extraction.missing)
+    size_in_doubt = any(question.field in SIZE_FIELDS for question in extraction.missing)
     if size_in_doubt or closed & {"nodes", "total_gpus"}:
-        closed.update(_SIZE)
+        closed.update(SIZE_FIELDS)
     if closed >= {"cluster", "nodes", "entrypoint"}:
         return []
     return [field for field in _FIELDS if field not in closed]
@@ -91,7 +90,7 @@ def _is_whole_size(text: str, found: dict[str, Mention], spec: JobSpec) -> bool:
     Half a size is worse than none: the defaults would fill in the rest, and nobody be asked.
     """
     counts = spec.stated() | {field: mention.value for field, mention in found.items()}
-    nodes, each, total = (int(counts.get(field, 0)) for field in _SIZE)
+    nodes, each, total = (int(counts.get(field, 0)) for field in SIZE_FIELDS)
     if counts_of("nodes", text) - {nodes} or counts_of("gpus", text) - {each, total, nodes * each}:
         return False
     if not total:

@@ -68,11 +68,10 @@ def refuse_what_would_change(plan: Plan, program: Program, fan_out: list[str]) -
             f"{fan_out[0]} reads a lone ':' as the start of another program. "
             "Join it to its option, as in --separator=:"
         )
-    if plan.template.launcher in ("torchrun", "accelerate") and _TORCHRUN_MACRO.search(
-        " ".join(program.arguments)
-    ):
+    macro = next(filter(_TORCHRUN_MACRO.search, program.arguments), None)
+    if macro and plan.template.launcher in ("torchrun", "accelerate"):
         raise MapleError(
-            "torchrun, which Accelerate also uses, turns '$$' in an argument into '$'. "
+            f"torchrun, which Accelerate also uses, turns '$$' in {macro[:60]} into '$'. "
             "Pass that text in a file, or use launcher direct."
         )
     if plan.template.launcher == "deepspeed" and (word := _lost_to_deepspeed(program)):

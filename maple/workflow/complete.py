@@ -46,7 +46,7 @@ def complete_job(
             spec = spec.replace(workdir=pushed_workdir(workspace, profile.id, spec.entrypoint))
             notes += pushed_notes(workspace, profile.id, spec.workdir)
         spec = _with_settings(spec.replace(cluster=profile.id), settings, notes)
-        spec = _with_wanted_runtime(spec, profile, refused)
+        spec = _with_wanted_runtime(spec, profile, refused, missing)
         if not any(question.field == "nodes" for question in missing):
             fit = fit_avoiding(spec, profile, refused)
             if question := _question_on_fit(spec, fit):
@@ -108,11 +108,19 @@ def _still_wanted(
     return settings.model_copy(update=dict.fromkeys(unwanted)) if unwanted else settings
 
 
-def _with_wanted_runtime(spec: JobSpec, profile: Profile, refused: Refusals) -> JobSpec:
+def _with_wanted_runtime(
+    spec: JobSpec, profile: Profile, refused: Refusals, missing: list[Question]
+) -> JobSpec:
     if spec.container and not spec.container_runtime and "container_runtime" in refused:
-        offered = (each.family for each in profile.containers.offered)
-        wanted = (name for name in offered if name not in refused["container_runtime"])
-        return spec.replace(container_runtime=next(wanted, None))
+        offered = dict.fromkeys(each.family for each in profile.containers.offered)
+        if wanted := [name for name in offered if name not in refused["container_runtime"]]:
+            return spec.replace(container_runtime=wanted[0])
+        if offered:
+            question = (
+                f"The request rules out every container runtime of {profile.name}: "
+                f"{', '.join(offered)}. Which should run the image?"
+            )
+            missing.append(Question(field="container_runtime", question=question))
     return spec
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from maple.errors import MapleError
-from maple.job import ANY, NO_CONTAINER, Extraction, JobSpec, Refusals
+from maple.job import ANY, NO_CONTAINER, SIZE_FIELDS, Extraction, JobSpec, Refusals
 from maple.launch.script import JobScript, read_job_script
 from maple.shell.pasted import as_meant
 from maple.shell.source import checked, looks_like_script, normalise
@@ -12,11 +12,10 @@ from maple.workflow.complete import Description, complete_job, required_question
 from maple.workflow.workspace import Workspace
 
 MAX_SENTENCE_CHARACTERS = 50_000
-_SIZE = ("nodes", "gpus_per_node", "total_gpus")
 _ENVIRONMENT = ("conda_env", "venv", "container")
 _OF_THE_SITE = ("account", "queue", "gpu_type", "modules")
 _FROM_PROSE = {
-    *_SIZE, *_ENVIRONMENT, "cluster", "walltime_seconds", "account", "queue", "gpu_type",
+    *SIZE_FIELDS, *_ENVIRONMENT, "cluster", "walltime_seconds", "account", "queue", "gpu_type",
     "job_name",
 }  # fmt: skip
 
@@ -136,7 +135,7 @@ def with_overrides(
         given["cluster"] = workspace.catalogue.require(given["cluster"]).id
     spec = stated.spec
     answered = set(given)
-    if answered.intersection(_SIZE):
+    if answered.intersection(SIZE_FIELDS):
         spec = _making_room(spec, given)
         answered.add("nodes")
     if answered.intersection(_ENVIRONMENT):
@@ -152,8 +151,8 @@ def with_overrides(
 
 def _making_room(spec: JobSpec, given: Mapping[str, Any]) -> JobSpec:
     """Two of the three sizes settle the third, so the text's own give way to the overrides."""
-    known = [field for field in _SIZE if field in given or getattr(spec, field)]
-    if len(known) < len(_SIZE):
+    known = [field for field in SIZE_FIELDS if field in given or getattr(spec, field)]
+    if len(known) < len(SIZE_FIELDS):
         return spec
     yielding = [field for field in ("total_gpus", "nodes", "gpus_per_node") if field not in given]
     return spec.replace(**dict.fromkeys(yielding[:1]))

@@ -95,3 +95,15 @@ def test_a_query_leaves_them_out():
     profile, job = workspace.catalogue["delta"], JobSpec(framework="pytorch")
     templates, _ = choose_templates(job, profile, "anything but DDP", workspace)
     assert {each.strategy for each in templates} == {"fsdp"}
+
+
+def test_with_every_runtime_ruled_out_the_user_is_asked():
+    text = "2 nodes on Perlmutter, train.py, image a/b:1.0, no Shifter and no Podman"
+    assert [each.field for each in write_launch_script(text).missing] == ["container_runtime"]
+    assert "shifter" in write_launch_script(text, {"container_runtime": "shifter"}).script
+
+
+def test_an_unclear_size_around_a_script_is_not_dropped_in_silence():
+    text = f"Move this to Polaris, on 2 or 4 nodes.\n```\n{SCRIPT}```"
+    assert "unclear words" in " ".join(write_launch_script(text).notes)
+    assert "unclear words" not in " ".join(write_launch_script(text, {"nodes": 2}).notes)

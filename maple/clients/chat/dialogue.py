@@ -8,9 +8,10 @@ from maple.clients.chat.desk import Desk, Outcome
 from maple.clients.chat.shelf import Item
 from maple.clients.chat.statements import is_whole_job, stated_in
 from maple.clients.cli.files import save
-from maple.clients.cli.questions import SIZE, revised
+from maple.clients.cli.questions import revised
 from maple.clients.cli.terminal import complain, tell
 from maple.errors import MapleError
+from maple.job import SIZE_FIELDS
 
 _TROUBLE = re.compile(
     r"(?<![\w./=-])(?:why|\w*errors?|fail\w*|crash\w*|hang\w*|hung|stuck|killed|die[sd]|oom"
@@ -22,7 +23,7 @@ _WANTS_PORT = re.compile(
     r"\b(?:port|move|convert|translate|migrate|adapt|rewrite|repair|fix|change|make)\b", re.I
 )
 _WANTS = re.compile(r"\W*(?:(?:please|now|ok|yes)\W+)*(?P<verb>verify|check|save)\b", re.I)
-_JOB_FIELDS = {"cluster", "entrypoint", *SIZE}
+_JOB_FIELDS = {"cluster", "entrypoint", *SIZE_FIELDS}
 
 
 class Dialogue:

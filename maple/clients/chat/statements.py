@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from maple.clients.cli.questions import SIZE, as_overrides
+from maple.clients.cli.questions import as_overrides
 from maple.extract.sentence import read_sentence
-from maple.job import JobSpec, Question
+from maple.job import SIZE_FIELDS, JobSpec, Question
 from maple.workflow.workspace import Workspace
 
 
@@ -16,7 +16,11 @@ def stated_in(words: str) -> dict[str, Any]:
 
 
 def is_whole_job(stated: Mapping[str, Any]) -> bool:
-    return "cluster" in stated and "entrypoint" in stated and any(size in stated for size in SIZE)
+    return (
+        "cluster" in stated
+        and "entrypoint" in stated
+        and any(size in stated for size in SIZE_FIELDS)
+    )
 
 
 def canonical(fields: Mapping[str, Any]) -> dict[str, Any]:

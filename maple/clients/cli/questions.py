@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from maple.clients.cli.options import words_of
 from maple.clients.cli.terminal import ask, complain, is_interactive, tell
 from maple.errors import MapleError
+from maple.job import SIZE_FIELDS
 
 if TYPE_CHECKING:
     from maple.job import Question
     from maple.workflow.results import Written
 
-SIZE = ("nodes", "gpus_per_node", "total_gpus")
 _LAUNCHERS = ("torchrun", "deepspeed", "accelerate", "srun", "mpiexec", "mpirun", "ibrun")
 
 
@@ -37,8 +37,8 @@ def until_complete(
 def revised(overrides: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """The overrides with the changes, less what those make stale."""
     stale: list[str] = []
-    if changes.keys() & SIZE:
-        stale += SIZE if "total_gpus" in changes else ["total_gpus"]
+    if changes.keys() & SIZE_FIELDS:
+        stale += SIZE_FIELDS if "total_gpus" in changes else ["total_gpus"]
     if overrides.get("cluster") != changes.get("cluster", overrides.get("cluster")):
         stale += ["queue", "gpu_type"]
     return {field: value for field, value in overrides.items() if field not in stale} | {**changes}
@@ -63,7 +63,7 @@ def as_overrides(question: "Question", answer: str) -> dict[str, Any]:
     if field == "cluster" or answer.isdecimal():
         return {field: answer}
     stated = read_sentence(answer, Workspace.current().catalogue).spec.stated()
-    if field not in (*SIZE, "entrypoint", *stated):
+    if field not in (*SIZE_FIELDS, "entrypoint", *stated):
         return {field: answer}
     if stated:
         return stated

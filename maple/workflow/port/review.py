@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from maple.check.finding import Finding
 from maple.clusters.catalogue import Catalogue
-from maple.job import JobSpec
+from maple.job import SIZE_FIELDS, JobSpec
 from maple.launch.containers import RUNTIMES
 from maple.launch.images import Image
 from maple.launch.layout import visible_gpus
@@ -34,6 +34,10 @@ def of_the_words(
     read = read_sentence(prose, catalogue)
     # A ticket's own numbers and file names would each get such a note.
     yield from (note for note in read.notes if not note.startswith("Did not use '"))
+    for open_one in read.missing:
+        answers = SIZE_FIELDS if open_one.field == "nodes" else (open_one.field,)
+        if open_one.field != "entrypoint" and not set(answers) & set(overridden):
+            yield f"Warning: unclear words around the script were not used. {open_one.question}"
     for name in (each for each in _ONLY_BY_OVERRIDE if each not in overridden):
         said, kept = getattr(read.spec, name), getattr(spec, name)
         if said and said != kept:
