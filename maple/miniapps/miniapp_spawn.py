@@ -14,7 +14,7 @@ def spawn(work: Callable[..., None], arguments: list[tuple[Any, ...]]) -> int:
     ranks = [context.Process(target=work, args=each) for each in arguments]
     for rank in ranks:
         rank.start()
-    running = {rank.sentinel: rank for rank in ranks}
+    running: dict[Any, Any] = {rank.sentinel: rank for rank in ranks}
     while running and not any(rank.exitcode for rank in ranks):
         for sentinel in multiprocessing.connection.wait(list(running)):
             running.pop(sentinel).join()

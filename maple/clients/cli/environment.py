@@ -58,7 +58,9 @@ def env(
     assignments: options.Assignments = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Build a project's Python environment on a cluster, by the centre's recipe.
+    """Build a project's Python environment on a cluster.
+
+    It follows the centre's recipe.
 
     Example: maple env perlmutter requirements.txt
     """
@@ -112,7 +114,7 @@ def download(
     assignments: options.Assignments = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Download Hugging Face models on a cluster's login node, for jobs to read.
+    """Download Hugging Face models on a cluster, for jobs to read.
 
     Example: maple download meta-llama/Llama-3.1-8B --cluster perlmutter
     """

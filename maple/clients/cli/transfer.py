@@ -43,7 +43,7 @@ def push(
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Copy a project to a cluster: only what changed, and never deleting.
+    """Copy what changed in a project to a cluster, never deleting.
 
     Example: maple push . --cluster perlmutter
     """
@@ -108,7 +108,7 @@ def pull(
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Bring a run's logs and the outputs that you name back from the cluster.
+    """Bring back a run's logs, and the outputs that you name.
 
     Example: maple pull run-0123456789 checkpoints/last.pt 'results/*.json'
     """

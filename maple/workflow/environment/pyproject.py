@@ -129,7 +129,7 @@ def _source_of(name: str, table: Table, taken: set[str]) -> Table | None:
 
 
 def _entries(by_name: Table | None, name: str) -> list[Table]:
-    found = next((v for k, v in (by_name or {}).items() if canonicalize_name(k) == name), [])
+    found = next((v for k, v in (by_name or {}).items() if canonicalize_name(k) == name), None)
     return [e for e in (found if isinstance(found, list) else [found]) if isinstance(e, dict)]
 
 
