@@ -32,7 +32,7 @@ def commands_among(modules):
 def test_check_imports_only_what_it_uses():
     modules = imported_by("check", JOB)
     assert commands_among(modules) == {"check"}
-    assert not modules & (HEAVY | {"mcp", "rich", "jinja2", "sqlite3", "maple.extract"})
+    assert not modules & (HEAVY | {"mcp", "rich", "maple.templates", "sqlite3", "maple.extract"})
 
 
 def test_script_imports_only_what_it_uses():
@@ -44,7 +44,7 @@ def test_script_imports_only_what_it_uses():
 def test_a_server_starts_without_the_workflows():
     modules = imported_by("serve")
     assert "maple.tools.submit_job" in modules
-    engines = {"jinja2", "tree_sitter", "maple.extract", "maple.workflow.runs.record"}
+    engines = {"maple.templates.render", "tree_sitter", "maple.extract", "maple.workflow.runs.record"}
     assert not modules & (HEAVY | engines)
 
 

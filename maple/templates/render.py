@@ -1,10 +1,6 @@
 """Putting a script together."""
 
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-
-import jinja2
 
 from maple.templates.configs import config_files, deepspeed_config_name
 from maple.templates.directives import directive_lines
@@ -50,9 +46,8 @@ def render_launch_only(plan: Plan) -> str:
 
 def assemble(plan: Plan, directives: list[str], sections: list[list[str]]) -> str:
     """A whole script, with a blank line before each section that has any lines."""
-    return _skeleton().render(
-        shebang=plan.profile.shebang, directives=directives, marker=_marker(plan), sections=sections
-    )
+    header = [plan.profile.shebang, *directives, _marker(plan)]
+    return "\n\n".join("\n".join(lines) for lines in (header, *sections) if lines) + "\n"
 
 
 def _marker(plan: Plan) -> str:
@@ -65,10 +60,3 @@ def _marker(plan: Plan) -> str:
         "pipeline_parallel": plan.spec.pipeline_parallel,
     }
     return "# maple: " + " ".join(f"{name}={value}" for name, value in fields.items() if value)
-
-
-@cache
-def _skeleton() -> jinja2.Template:
-    source = Path(__file__).with_name("script.sh.j2").read_text(encoding="utf-8")
-    environment = jinja2.Environment(trim_blocks=True, undefined=jinja2.StrictUndefined)
-    return environment.from_string(source)

@@ -19,7 +19,7 @@ def check(
 
 
 def report_text(report: Report) -> list[str]:
-    # It brings the template engine with it, which `maple check` can do without.
+    # It brings the templates with it, which `maple check` can do without.
     from maple.workflow.prose import bullets, finding_text
 
     findings = bullets("Findings", map(finding_text, report.findings))
