@@ -106,7 +106,7 @@ def write(rounds: int = 15) -> Iterator[Figure]:
     yield Figure("Warm write_launch_script", written, "that server's echo", echoed, 5)
 
 
-def model(rounds: int = 4) -> Iterator[Figure]:
+def model(rounds: int = 2) -> Iterator[Figure]:
     with ExitStack() as stack:
         try:
             prepare_model(MODEL, WEIGHTS, threads=None)
