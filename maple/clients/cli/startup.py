@@ -5,7 +5,8 @@ import gc
 
 from maple.libraries import skip_pydantic_plugins
 
-_USUAL_THRESHOLDS = gc.get_threshold()
+# More objects than most calls make. At Python's 700, collecting takes a twentieth of a call.
+_WORKING_THRESHOLD = 5_000
 
 
 def hurry() -> None:
@@ -18,4 +19,4 @@ def hurry() -> None:
 def settle() -> None:
     """For a command that goes on for long, once its imports are done."""
     gc.freeze()
-    gc.set_threshold(*_USUAL_THRESHOLDS)
+    gc.set_threshold(_WORKING_THRESHOLD)
