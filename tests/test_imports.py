@@ -44,7 +44,12 @@ def test_script_imports_only_what_it_uses():
 def test_a_server_starts_without_the_workflows():
     modules = imported_by("serve")
     assert "maple.tools.submit_job" in modules
-    engines = {"maple.templates.render", "tree_sitter", "maple.extract", "maple.workflow.runs.record"}
+    engines = {
+        "maple.templates.render",
+        "tree_sitter",
+        "maple.extract",
+        "maple.workflow.runs.record",
+    }
     assert not modules & (HEAVY | engines)
 
 
