@@ -25,7 +25,7 @@ libraries=$(echo /usr/lib/*-linux-gnu/lib{{stdc++.so.6,dl.so.2,rt.so.1,pthread.s
 needed=$(ldd $programs $libraries usr/lib/{PYTHON}/lib-dynload/*.so | grep -oP '/\S+(?= \()')
 cp -L --parents $(printf '%s\n' $libraries $needed | sed 's,^/lib,/usr/lib,' | sort -u) .
 mkdir -p usr/lib/python3/dist-packages
-printf '/packages\\n{QUICK_START}\\n' > usr/lib/python3/dist-packages/lab.pth
+printf '/packages\n{QUICK_START}\n' > usr/lib/python3/dist-packages/lab.pth
 printf '#!/bin/sh\nexec python -m torch.distributed.run "$@"\n' > usr/bin/torchrun
 chmod 755 . usr/bin/torchrun
 cp /etc/passwd /etc/group etc
