@@ -36,6 +36,23 @@ def test_a_default_gives_way(job, wish, field, instead):
 
 
 @pytest.mark.parametrize(
+    ("job", "waiver"),
+    [
+        ("2 nodes on Delta", "Any GPU is fine, not just A100s"),
+        ("2 nodes on Delta", "Not only A40s"),
+        ("2 nodes on Delta", "It doesn't have to be an A100"),
+        ("2 nodes on Delta", "Not necessarily on A40"),
+        ("2 nodes on Polaris", "It need not be the debug queue"),
+        ("2 nodes on Polaris", "It does not need to be in the preemptable queue"),
+    ],
+)
+def test_what_is_waived_is_neither_chosen_nor_ruled_out(job, waiver):
+    result = write_launch_script(f"{job}, train.py. {waiver}")
+    assert result.script == write_launch_script(f"{job}, train.py").script
+    assert not any("ruled out" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(
     ("text", "said"),
     [
         ("8 nodes on Polaris for 20 hours, not on the preempt queue", "Without preempt: "),

@@ -34,7 +34,7 @@ class Mention:
     firmness: int = BARE
     start: int = 0
     end: int = 0
-    stance: Literal["wanted", "past", "refused"] = "wanted"
+    stance: Literal["wanted", "past", "refused", "waived"] = "wanted"
     # How many corrections came before it; a later round overrides an earlier one.
     round: int = 0
     # Told to the user if this mention settles its field.

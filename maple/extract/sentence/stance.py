@@ -1,5 +1,6 @@
-"""Whether the writer wants each mention, refuses it, recalls it or has since corrected it."""
+"""Whether the writer wants each mention, refuses, waives or recalls it, or has corrected it."""
 
+import re
 from itertools import pairwise, takewhile
 
 from maple.extract.sentence.lexicon import ENVIRONMENTS, words
@@ -58,6 +59,10 @@ _OTHERS = words("colleague colleagues labmate labmates friend coworker collabora
 _LATER = words("later eventually afterwards afterward someday ultimately")
 _ENOUGH = words("do enough plenty fine suffice then")
 _TAKES = words("afford take ask request get book start begin stick settle back")
+_WAIVER = re.compile(
+    r"((not|n't) (just|only|necessarily|(necessarily )?(have|need) to (be|use))|need ?(not|n't) be)"
+    r"( (on|in|the|an?))*$"
+)
 
 
 def is_reported(reading: Reading, start: int) -> bool:
@@ -79,6 +84,8 @@ def mark_stances(reading: Reading) -> None:
         mention.round = rounds[mention.start]
         if mention.stance == "refused" or is_refused(reading, mention, previous):
             mention.stance = "refused"
+        elif _is_waived(reading, mention):
+            mention.stance = "waived"
         elif fault := _fault(reading, mention):
             # A program that fails is often the very reason for the request.
             mention.stance = "past" if mention.field == "entrypoint" else "refused"
@@ -92,6 +99,16 @@ def mark_stances(reading: Reading) -> None:
         if previous is None or mention.end > previous.end:
             previous = mention
     _mark_move(reading)
+
+
+def _is_waived(reading: Reading, mention: Mention) -> bool:
+    """Both "not just A100s" and "it need not be the debug queue" leave the choice open."""
+    # "An A100" is a count as well as a model.
+    is_model = mention.field == "gpus" and reading.tokens[mention.start].kind == "article"
+    if not (is_model or mention.field in ("gpu_type", "queue")):
+        return False
+    lead = reading.tokens[max(0, mention.start - 7) : mention.start]
+    return bool(_WAIVER.search(" ".join(token.key for token in lead)))
 
 
 def _is_for_later(reading: Reading, mention: Mention) -> bool:
@@ -175,6 +192,8 @@ def is_refused(reading: Reading, mention: Mention, previous: Mention | None) -> 
     tokens = reading.tokens
     if previous and previous.end > mention.start:
         return previous.stance == "refused"
+    if _is_waived(reading, mention):
+        return False
     if _is_excepted(reading, mention) or _extends_refusal(reading, mention, previous):
         return True
     lead_at = reading.skip(mention.start - 1, _TRANSPARENT, -1)
