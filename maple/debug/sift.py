@@ -16,7 +16,7 @@ from itertools import chain, islice
 from maple.debug.budget import VARIED, Budget
 from maple.debug.catalogue import Catalogue
 from maple.debug.patterns import PatternSet
-from maple.debug.typography import straightened
+from maple.debug.typography import decoded, straightened
 
 MAX_LINE_BYTES = 4000
 _BLOCK_BYTES = 1 << 17
@@ -60,7 +60,7 @@ def sift(
     end = _lines(b"".join(tail))
     sieve.add_block(b"\n".join(end[:-_MAX_WHOLE_LINES]))
     kept = chain(start[:_MAX_WHOLE_LINES], sieve.kept, end[-_MAX_WHOLE_LINES:])
-    return [line.decode(errors="replace") for line in kept]
+    return list(map(decoded, kept))
 
 
 class _Sieve:

@@ -22,6 +22,18 @@ _TELLING_BYTES = b"\x80\x92\xc2\xef"
 _OPENS_OPTION = rb"(?<!\w...)(?<!cannot find ...)(?=[A-Za-z][\w-])"
 _OPTION = re.compile(r"(?<!\w)[\u2013\u2014][A-Za-z][\w-]{0,40}")
 
+# Bytes that are no UTF-8, as Python escapes them. Older Windows editors save these marks so.
+_STRAY = dict.fromkeys(range(0xDC80, 0xDD00), "\ufffd") | {
+    0xDC00 + byte: bytes([byte]).decode("cp1252") for byte in b"\x85\x91\x92\x93\x94\x96\x97\xa0"
+}
+
+
+def decoded(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode(errors="surrogateescape").translate(_STRAY)
+
 
 def straightened(text: bytes) -> bytes:
     """UTF-8 in and out, so that a large log need not be decoded."""

@@ -51,6 +51,14 @@ def test_a_log_pasted_from_a_web_page_has_the_same_causes(typeset):
         assert causes[0] == causes[1], case["id"]
 
 
+@pytest.mark.parametrize("typeset", ["\u00a0'\"", " \u2019\u201d"], ids=ascii)
+def test_a_log_saved_as_windows_1252_has_the_same_causes(typeset):
+    for case in (case for case in CASES if case["log"].isascii()):
+        saved = case["log"].translate(str.maketrans(" '\"", typeset)).encode("cp1252")
+        causes = [[each.cause for each in diagnose(log).diagnoses] for log in (saved, case["log"])]
+        assert causes[0] == causes[1], case["id"]
+
+
 @pytest.mark.parametrize("case", HEALTHY, ids=named)
 def test_healthy_log_is_not_diagnosed(case):
     assert diagnose(case["log"]).diagnoses == []
