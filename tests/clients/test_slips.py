@@ -117,6 +117,24 @@ def test_a_home_that_the_shell_expanded_is_warned_of(run, tmp_path, monkeypatch)
     assert "write '~/env'" not in run("script", "2 ranks on local, a.py", venv)[2]
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "push project -c polaris --list --workdir {}",
+        "env polaris project --print -A a1 --set workdir={}",
+        "verify project/job.sh -c polaris --set workdir={}",
+        "submit project/job.sh -c polaris --workdir {}",
+    ],
+)
+def test_a_folder_in_this_home_is_warned_of_before_anything_is_sent(run, monkeypatch, command):
+    monkeypatch.setenv("HOME", os.getcwd())
+    Path("project").mkdir()
+    Path("project/requirements.txt").write_text("numpy\n")
+    # With no terminal and no --yes, nothing is approved or dialled.
+    Path("project/job.sh").write_text("#!/bin/bash\n#SBATCH -N 1\ntrue\n")
+    assert "write '~/work'" in run(*command.format(Path.cwd() / "work").split())[2]
+
+
 def test_a_job_script_is_known_by_each_command_that_is_given_one(run):
     Path("job.sh").write_text((ROOT / "examples/job.sh").read_text())
     (compared,) = json.loads(run("compare", "job.sh", "-c", "polaris", "--json")[1])["clusters"]

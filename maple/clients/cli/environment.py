@@ -7,6 +7,7 @@ import typer
 
 from maple.clients.cli import options
 from maple.clients.cli.consent import Yes, carry_out
+from maple.clients.cli.home_paths import home_warnings
 from maple.clients.cli.terminal import print_file, tell_notes
 from maple.errors import MapleError
 
@@ -71,6 +72,7 @@ def env(
 
     workspace = Workspace.current()
     overrides = options.overrides_from(assignments, account=account)
+    tell_notes(home_warnings(cluster, overrides))
     workdir = overrides.get("workdir") or copy_of(workspace, cluster, root_of(project))
     setup = plan_environment(
         workspace,

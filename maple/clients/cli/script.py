@@ -1,6 +1,5 @@
 """`maple script`"""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from maple.clients.cli import options
 from maple.clients.cli.files import STANDARD, Source, files_for, read_request, save, script_named
+from maple.clients.cli.home_paths import home_warnings
 from maple.clients.cli.questions import until_complete
 from maple.clients.cli.terminal import NOT_DONE, print_file, tell, tell_notes
 
@@ -64,7 +64,9 @@ def _show(result: "Written", saved: bool) -> None:
         print_file(result.script)
         for name, text in result.files.items():
             tell("file", f"{name}, which -o saves beside the script:\n{text.rstrip()}", "green")
-    tell_notes([*_paths_of_this_machine(result), *result.notes])
+    if result.script and result.spec.cluster:
+        tell_notes(home_warnings(result.spec.cluster, dict(result.spec)))
+    tell_notes(result.notes)
     for finding in result.findings:
         # The notes have said so, with where to save one.
         if finding.code == "missing-account" and not result.spec.account:
@@ -76,24 +78,3 @@ def _show(result: "Written", saved: bool) -> None:
     if result.evidence and result.evidence_detail:
         summary = result.evidence_detail.partition(" Sources:")[0]
         tell("evidence", f"{result.evidence}. {summary}", "cyan")
-
-
-def _paths_of_this_machine(result: "Written") -> list[str]:
-    """The user's shell expands ~ and $HOME before Maple sees them."""
-    spec, home = result.spec, os.path.expanduser("~") + os.sep
-    paths = (spec.venv, spec.conda_env, spec.container, spec.workdir, spec.entrypoint, *spec.mounts)
-    own = [path for path in paths if path and path.startswith(home)]
-    if not (own and result.script and spec.cluster):
-        return []
-    from maple.remote.connect import runs_here
-    from maple.workflow.workspace import Workspace
-
-    workspace = Workspace.current()
-    profile = workspace.catalogue.require(spec.cluster)
-    if runs_here(profile, workspace.config.for_cluster(profile.id).connection):
-        return []
-    return [
-        f"Warning: {path} is in your home on this machine. For your home on {profile.name}, "
-        f"write '~/{path.removeprefix(home)}', in single quotes."
-        for path in own
-    ]

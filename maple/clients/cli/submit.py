@@ -8,8 +8,9 @@ import typer
 from maple.clients.cli import options
 from maple.clients.cli.consent import Yes, settle_consent
 from maple.clients.cli.files import FilesBeside, read_text
+from maple.clients.cli.home_paths import home_warnings
 from maple.clients.cli.runs import conclude, follow_on_screen, interrupted, show, tell_how_to_resume
-from maple.clients.cli.terminal import tell
+from maple.clients.cli.terminal import tell, tell_notes
 
 if TYPE_CHECKING:
     from maple.workflow.runs.record import Record
@@ -59,6 +60,7 @@ def submit(
     text = read_text(file)
     cluster = options.cluster_to_run(text, cluster)
     overrides = options.overrides_from(assignments, account=account, workdir=workdir)
+    tell_notes(home_warnings(cluster, overrides))
     record = prepare_job(
         text,
         cluster,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from maple.clients.cli import options
+from maple.clients.cli.home_paths import home_warnings
 from maple.clients.cli.runs import INTERRUPTED, RunId
 from maple.clients.cli.terminal import NOT_DONE, ask, is_interactive, printable, tell, tell_notes
 from maple.errors import MapleError
@@ -70,7 +71,7 @@ def push(
         # What belongs to the project does not depend on where it would go.
         destination = Destination("", f"It has no destination yet. {error}")
     listing = list_project(source, include or ())
-    notes = [destination.note, *listing.notes]
+    notes = [*home_warnings(cluster, dict(overrides)), destination.note, *listing.notes]
     tell("project", f"{listing.summary} in {source}", "cyan")
     tell_notes(notes)
     facts = {"secrets": listing.secrets, "ignored": listing.ignored}

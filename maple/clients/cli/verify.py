@@ -9,8 +9,9 @@ import typer
 from maple.clients.cli import options
 from maple.clients.cli.consent import Yes, carry_out, settle_consent
 from maple.clients.cli.files import FilesBeside, read_text
+from maple.clients.cli.home_paths import home_warnings
 from maple.clients.cli.runs import RunId, conclude, follow_on_screen
-from maple.clients.cli.terminal import is_interactive
+from maple.clients.cli.terminal import is_interactive, tell_notes
 from maple.errors import MapleError
 
 
@@ -46,13 +47,15 @@ def verify(
 
     text = read_text(file)
     cluster = options.cluster_to_run(text, cluster)
+    overrides = options.overrides_from(assignments, account=account)
+    tell_notes(home_warnings(cluster, overrides))
     record = calls.prepare(
         text,
         cluster,
         level,
         repair=repair,
         files=FilesBeside(file),
-        overrides=options.overrides_from(assignments, account=account),
+        overrides=overrides,
         allocation=None if allocation == "none" else allocation or _held_allocation(cluster),
     )
     carry_out(record, yes, as_json)
