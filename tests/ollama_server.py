@@ -15,6 +15,15 @@ from tests import needs
 
 MODEL = "smollm2:135m"
 WEIGHTS = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# By name, since not every mirror of the Hub lists a model's files.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+)
 MODELS = needs.ROOT / ".tools" / "ollama-models"
 # The same weights. Ollama lets a model call tools only if its template mentions them.
 TOOL_MODEL = "smollm2-tools:135m"
@@ -104,15 +113,12 @@ def prepare_model(model=MODEL, weights=WEIGHTS, threads=1):
     if _has(model):
         return
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
     program = needs.program("ollama", "make ollama")
     with tempfile.TemporaryDirectory() as folder, _serving(program) as (_, environment):
-        snapshot_download(
-            weights,
-            local_dir=folder,
-            allow_patterns=["model.safetensors", "*config.json", "tokenizer.json", "special_*"],
-        )
+        for file in WEIGHT_FILES:
+            hf_hub_download(weights, file, local_dir=folder)
         recipe = Path(folder, "Modelfile")
         recipe.write_text("FROM .\n" + (f"PARAMETER num_thread {threads}\n" if threads else ""))
         subprocess.run(
