@@ -35,6 +35,8 @@ SuspendProgram=/bin/true
 ResumeProgram=/bin/true
 SuspendTime=31536000
 ResumeTimeout=65000
+# Otherwise sinfo hides the nodes on paper until the controller has begun to power them up.
+PrivateData=cloud
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageEnforce=associations,limits,qos
 """
