@@ -216,7 +216,8 @@ def replay(lab, settings):
         side, before = kind(lab, name, settings), backfilled(lab)
         results[name] = (side.play(tasks), side.limits, backfilled(lab) - before)
     for run_id in side.runs.values():
-        calls.get_run(run_id)
+        # A run learns of its job's end only at the next poll.
+        list(calls.watch_run(run_id))
     return tasks, results
 
 
