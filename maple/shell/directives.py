@@ -55,8 +55,7 @@ _REPEATABLE = names("-W -v")
 _HINT = re.compile("#.*")
 _OPTION = re.compile("-[^-]|--.")
 _LINE = re.compile(
-    r"([ \t]*)#([#!\- \t]*)(SBATCH|PBS|SBACTH|SBTACH|SBATH|BATCH)[ \t]+(?=-|hetjob|packjob)",
-    re.I,
+    r"([ \t]*)#([#!\- \t]*)(SBATCH|PBS|SBACTH|SBTACH|SBATH|BATCH)(?![!-~])[ \t]*+(?=[^#])", re.I
 )
 # To sbatch a bare # starts a comment even within a word. qsub knows no comments, but one that
 # stands apart was meant as one.
@@ -102,8 +101,12 @@ def read_directives(text: str) -> tuple[Directive, ...]:
         if not (match := _LINE.match(text, *line)):
             continue
         ignored = _why_ignored(match, line[0] > header_end)
-        if text[match.end()] != "-":
+        start = text[match.end() : line[1]]
+        if start.lower().startswith(("hetjob", "packjob")):
             component += not ignored
+            continue
+        # Without its dash it is a comment, unless sbatch would read it or a paste has damaged it.
+        if start[0] != "-" and (ignored or (match[3] == "PBS" and start[0].isascii())):
             continue
         found += islice(_Line(code, line, match, ignored, component).directives(), _MAX)
         if len(found) >= _MAX:
