@@ -52,6 +52,9 @@ def place(
     # A queue that Maple does not know stays in the script, so only its price is taken from here.
     if job.queue_name and not own:
         debug = []
+    # GPUs that only the script's own queue made it ask for would count against another's limits.
+    if own and own.must_request_all_gpus and scale.old_per_node < profile.node_types[kind].gpus:
+        debug = [name for name in debug if offered[name].must_request_all_gpus]
     options = [
         _timed(Placement(profile, kind, name, scale.nodes, scale.per_node, seconds))
         for name in ([queue] if queue else [*debug, *mine, *general])

@@ -149,3 +149,11 @@ def test_a_mini_app_keeps_the_pull_of_its_image_and_no_other():
     assert 'mkdir -p "$SCRATCH/containers"' in run.script
     assert 'apptainer pull "$container_image" docker://lab/torch:1 || exit' in run.script
     assert "other.sif" not in run.script
+
+
+@pytest.mark.parametrize(("gpus", "overrides"), [(1, {}), (2, {"gpus_per_node": 1})])
+def test_a_forced_request_for_whole_nodes_stays_out_of_a_smaller_debug_queue(gpus, overrides):
+    script = script_for("expanse", nodes=2, gpus_per_node=gpus)
+    run = staged(script, "expanse", **overrides)
+    # gpu-debug takes two GPUs at most.
+    assert (run.placement.queue, read_back(run, "expanse").allocation.gpus) == ("gpu", 8)
