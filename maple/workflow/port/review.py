@@ -62,11 +62,11 @@ def changed_arguments(source: JobScript, ported: JobScript) -> Iterator[str]:
     if len(old) != len(new):
         yield f"Warning: the program had {len(old)} arguments and now has {len(new)}. Compare them."
         return
-    changes = [
-        f"{old[at - 1].text[:40] if at else ''} {was.text[:60]} is now {now.text[:60]}".strip()
-        for at, (was, now) in enumerate(zip(old, new, strict=True))
-        if was.known and now.known and was.text != now.text
-    ]
+    changes = []
+    for at, (was, now) in enumerate(zip(old, new, strict=True)):
+        if was.known and now.known and was.text != now.text:
+            option = old[at - 1].text[:40] if at and "=" not in was.text else ""
+            changes.append(f"{option} {was.text[:60]} is now {now.text[:60]}".strip())
     if changes:
         yield f"Warning: these arguments follow the target: {'; '.join(changes[:_MAX_LISTED])}."
 

@@ -188,3 +188,16 @@ def test_the_words_around_a_script_are_followed_or_answered():
     assert "conda activate a" not in result.script
     assert "Read as ruled out: any conda_env." in result.notes
     assert any("name strategy fsdp" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("--trainer.devices 4", "--trainer.devices 4 is now 8"),
+        ("seed=1 trainer.devices=4", "trainer.devices=4 is now trainer.devices=8"),
+        ("--fast --devices=4", "--devices=4 is now --devices=8"),
+    ],
+)
+def test_a_changed_argument_is_named_with_its_own_option_alone(arguments, said):
+    notes = port(f"{TRAIN} {arguments}", "frontier").notes
+    assert f"Warning: these arguments follow the target: {said}." in notes
