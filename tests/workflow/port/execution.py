@@ -15,8 +15,9 @@ for ((task = 0; task < tasks; task++)); do
         "$@" || exit
 done
 """
+# In one write, since launches in the background record at the same time.
 _RECORD = r"""
-printf '%s\0' "${0##*/}" "$MARK" "$RANK" "$@" >> "$RECORD"; printf '\2' >> "$RECORD"
+printf '%s\0' "${0##*/}" "$MARK" "$RANK" "$@" $'\2' >> "$RECORD"
 exit "${STATUS:-0}"
 """
 _STAND_INS = {
@@ -58,5 +59,5 @@ def run(script, folder, tasks, *arguments, files=None, recorded=(), **variables)
     done = subprocess.run(
         ["bash", "job.sh", *arguments], cwd=folder, env=env | variables, timeout=30, check=False
     )
-    calls = [call.split("\0")[:-1] for call in record.read_text().split("\2")[:-1]]
+    calls = [call.split("\0")[:-1] for call in record.read_text().split("\2\0")[:-1]]
     return done.returncode, [Call(*call[:3], call[3:]) for call in calls]
